@@ -1,0 +1,1 @@
+"""The `reid-layers` command."""

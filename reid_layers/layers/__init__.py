@@ -1,0 +1,3 @@
+"""Thin modules over `reid_layers.functional`."""
+
+__all__: list[str] = []

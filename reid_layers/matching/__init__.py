@@ -1,0 +1,3 @@
+"""Identities across cameras."""
+
+__all__: list[str] = []

@@ -1,0 +1,17 @@
+"""Registers operators under `torch.ops.reid_layers`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+# A plain Library costs tens of microseconds less per call than `torch.library.custom_op`.
+LIBRARY = torch.library.Library("reid_layers", "DEF")
+
+
+def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Defines an operator that calls `run` on every device, and `fake` to find shapes."""
+    name = LIBRARY.define(schema)
+    LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"reid_layers::{name}", fake, lib=LIBRARY)
+    return getattr(torch.ops.reid_layers, name).default

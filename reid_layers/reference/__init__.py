@@ -1,0 +1,1 @@
+"""The operators in plain torch: test oracle, benchmark baseline, and path for other devices."""
