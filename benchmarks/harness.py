@@ -34,7 +34,7 @@ def time_once(call: Callable[[], object], repeats: int = 1) -> float:
 
 
 def race(*calls: Callable[[], object], rounds: int = 5, seconds: float = 0.05) -> list[float]:
-    """Each call's median seconds. They take turns, after a warm-up, so that drift hits all alike."""
+    """Median seconds of each call. They warm up, then take turns, so drift hits all alike."""
     repeats = []
     for call in calls:
         first = time_once(call)

@@ -25,7 +25,7 @@ INSTRUCTION_SETS = [name for name in ("portable", "avx2", "avx512") if hasattr(m
 
 
 class Kernels:
-    """One target's kernels, as methods. Tensors must be contiguous and on the first one's device."""
+    """One target's kernels, as methods. Tensors must be contiguous and on one device."""
 
     def __init__(self, module: ModuleType, *, on_gpu: bool = False) -> None:
         self.module = module

@@ -1,0 +1,84 @@
+"""Turns what users pass (tensors, arrays, lists, text ids) into checked tensors and codes."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+# A tensor on any device, a NumPy array or nested lists.
+ArrayLike = Any
+
+
+def as_array(name: str, values: ArrayLike) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a tensor or a rectangular array: {error}") from error
+
+
+def as_matrix(name: str, values: ArrayLike) -> torch.Tensor:
+    """Real numbers with two axes, detached and on their own device. Nothing is read yet."""
+    if not isinstance(values, torch.Tensor):
+        array = as_array(name, values)
+        if array.dtype.kind not in "fiub":
+            raise ValueError(f"{name} must hold real numbers, got {array.dtype}")
+        if array.dtype not in (np.float16, np.float32, np.float64):
+            array = array.astype(np.float64)
+        if not array.flags.writeable or any(stride < 0 for stride in array.strides):
+            array = array.copy()
+        values = torch.from_numpy(array)
+    if values.is_complex() or values.layout != torch.strided:
+        raise ValueError(f"{name} must be dense and real, got {values.layout} {values.dtype}")
+    if values.shape == (0,):
+        values = values.reshape(0, 0)
+    if values.ndim != 2:
+        raise ValueError(f"{name} must have two axes, got shape {tuple(values.shape)}")
+    return values.detach()
+
+
+def widened(values: torch.Tensor) -> torch.Tensor:
+    """Float64 stays; everything else becomes float32."""
+    return values if values.dtype == torch.float64 else values.float()
+
+
+def as_ids(name: str, values: ArrayLike, length: int) -> np.ndarray:
+    """`length` integers or strings."""
+    array = as_array(name, values)
+    if array.shape != (length,):
+        raise ValueError(f"{name} must have shape ({length},), one for each row, got {array.shape}")
+    if array.dtype == object:
+        if any(item is None or item != item for item in array):
+            raise ValueError(f"{name} must hold integers or text, got a missing value")
+        array = np.array(array.tolist())
+    if array.dtype.kind == "f":
+        whole = (array == np.round(array)) & (np.abs(array) <= np.float64(2**53))
+        if not whole.all():
+            raise ValueError(f"{name} must hold integers or text, got {array[~whole][0]}")
+        return array.astype(np.int64)
+    if array.dtype.kind not in "iubUST":
+        raise ValueError(f"{name} must hold integers or text, got {array.dtype}")
+    return array
+
+
+def as_codes(name: str, values: ArrayLike, length: int) -> np.ndarray:
+    """Ids renumbered from 0, in their sorted order."""
+    return np.unique(as_ids(name, values, length), return_inverse=True)[1]
+
+
+def as_finite(name: str, value: Any) -> float:
+    try:
+        number = math.nan if isinstance(value, str | bool) else float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    return number
+
+
+def check_limit(name: str, count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise ValueError(f"{name} has {count:,} {unit}, past the limit of {limit:,}")
