@@ -1,3 +1,15 @@
 """Thin modules over `reid_layers.functional`."""
 
-__all__: list[str] = []
+from reid_layers.layers.batch_triplet_loss import BatchTripletLoss
+from reid_layers.layers.mahalanobis_metric import MahalanobisMetric
+from reid_layers.layers.statistics import TripletStatistics
+from reid_layers.layers.triplet_maha_loss import TripletMahaLoss
+from reid_layers.layers.triplet_selection import TripletSelection
+
+__all__ = [
+    "BatchTripletLoss",
+    "MahalanobisMetric",
+    "TripletMahaLoss",
+    "TripletSelection",
+    "TripletStatistics",
+]

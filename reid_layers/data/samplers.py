@@ -1,0 +1,302 @@
+"""Batch samplers, for `DataLoader(dataset, batch_sampler=...)`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch.utils.data import Sampler
+
+from reid_layers.ops.arguments import check_count
+
+__all__ = ["CameraSampler", "PersonSampler", "TripletSampler"]
+
+# Keep the random streams of one seed apart.
+_BATCH, _ROUND = 0, 1
+
+
+class _ShardedSampler(Sampler[list[int]]):
+    """Deals an endless numbered sequence of batches to the ranks, and cuts it into epochs.
+
+    A batch depends on the seed and its number alone, so a run can resume anywhere.
+    """
+
+    def __init__(
+        self, whole: int, batches: int | None, seed: int, rank: int | None, world_size: int | None
+    ) -> None:
+        distributed = dist.is_available() and dist.is_initialized()
+        if world_size is None:
+            world_size = dist.get_world_size() if distributed else 1
+        check_count("world_size", world_size)
+        if rank is None and world_size > 1:
+            if not distributed:
+                raise ValueError("rank must be given with world_size outside a process group")
+            rank = dist.get_rank()
+        self.rank = 0 if rank is None else rank
+        check_count("rank", self.rank, least=0)
+        if self.rank >= world_size:
+            raise ValueError(f"rank must be below world_size {world_size}, got {rank}")
+        self.world_size = world_size
+        self.batches = -(-whole // world_size) if batches is None else batches
+        check_count("batches", self.batches)
+        check_count("seed", seed, least=0)
+        self.seed = seed
+        self.set_epoch(0)
+
+    def set_epoch(self, epoch: int, start: int = 0) -> None:
+        """Makes the next pass this epoch, from batch `start`. Otherwise epochs follow in turn."""
+        check_count("epoch", epoch, least=0)
+        check_count("start", start, least=0)
+        self.epoch, self._start = epoch, start
+
+    def __len__(self) -> int:
+        return self.batches
+
+    def __iter__(self) -> Iterator[list[int]]:
+        first, start = self.epoch * self.batches, self._start
+        self.set_epoch(self.epoch + 1)
+        for step in range(first + start, first + self.batches):
+            yield self._batch(step * self.world_size + self.rank).tolist()
+
+    def _batch(self, number: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def _random(self, stream: int, number: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(stream, number)))
+
+
+class PersonSampler(_ShardedSampler):
+    """Batches of `people` people by `images` images each, person after person.
+
+    People take turns, so all are drawn about equally often. An image repeats in a batch only if its
+    person has too few. An epoch has about as many images as the data set, or `batches` batches for
+    each rank. `rank` and `world_size` default to those of the process group.
+
+    >>> labels = [0, 0, 1, 1, 2, 2]
+    >>> [len(batch) for batch in PersonSampler(labels, people=2, images=2)]
+    [4, 4]
+    """
+
+    def __init__(
+        self,
+        labels: Any,
+        people: int = 16,
+        images: int = 4,
+        *,
+        batches: int | None = None,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        codes, _ = _encode("labels", labels)
+        self._groups = _Groups(codes)
+        _check_available("people", people, len(self._groups.keys), "people in labels")
+        check_count("images", images)
+        self.people, self.images = people, images
+        self._round, self._turns = -1, np.empty(0, np.int64)
+        super().__init__(-(-len(codes) // (people * images)), batches, seed, rank, world_size)
+
+    def _batch(self, number: int) -> np.ndarray:
+        everyone = len(self._groups.keys)
+        round_, turn = divmod(number, everyone // self.people)
+        if round_ != self._round:
+            self._round, self._turns = round_, self._random(_ROUND, round_).permutation(everyone)
+        chosen = self._turns[turn * self.people : (turn + 1) * self.people]
+        return self._groups.draw(chosen, self.images, self._random(_BATCH, number))
+
+
+class CameraSampler(_ShardedSampler):
+    """Batches of `views` cameras by `people` people, with `images` images of each in each camera.
+
+    A batch draws its cameras (all of them by default), and then people whom at least two of those
+    saw, or with `complete=True` all of those. It lists them camera after camera. It is smaller than
+    views * people * images where a camera missed someone, or the cameras share too few people.
+    The other options are those of `PersonSampler`.
+
+    >>> labels, cameras = [0, 1, 2, 0, 1, 2], [5, 5, 5, 9, 9, 9]
+    >>> [cameras[i] for i in next(iter(CameraSampler(labels, cameras, people=2)))]
+    [5, 5, 9, 9]
+    """
+
+    _TRIES = 20
+
+    def __init__(
+        self,
+        labels: Any,
+        cameras: Any,
+        views: int | None = None,
+        people: int = 30,
+        images: int = 1,
+        *,
+        complete: bool = False,
+        batches: int | None = None,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        codes, _ = _encode("labels", labels)
+        camera_codes, names = _encode("cameras", cameras, len(codes))
+        self._groups = _Groups(codes * len(names) + camera_codes)
+        # The group of each person in each camera, or -1.
+        table = np.full((codes.max() + 1, len(names)), -1)
+        table.flat[self._groups.keys] = np.arange(len(self._groups.keys))
+        self.views = len(names) if views is None else views
+        _check_available("views", self.views, len(names), "cameras", least=2)
+        self._needed = self.views if complete else 2
+        self._table = table[(table >= 0).sum(1) >= self._needed]
+        seen = f"people whom {self._needed} cameras saw"
+        _check_available("people", people, len(self._table), seen)
+        check_count("images", images)
+        self.people, self.images = people, images
+        whole = -(-len(codes) // (self.views * people * images))
+        super().__init__(whole, batches, seed, rank, world_size)
+
+    def _batch(self, number: int) -> np.ndarray:
+        random = self._random(_BATCH, number)
+        best = self._table[:0]
+        for _ in range(self._TRIES):
+            # Starting from one person's cameras finds cameras that share people in any network.
+            missed = self._table[random.integers(len(self._table))] < 0
+            cameras = np.lexsort((random.random(len(missed)), missed))[: self.views]
+            groups = self._table[:, np.sort(cameras)]
+            best = max(best, groups[(groups >= 0).sum(1) >= self._needed], key=len)
+            if len(best) >= self.people:
+                break
+        chosen = best[random.choice(len(best), min(self.people, len(best)), replace=False)].T
+        return self._groups.draw(chosen[chosen >= 0], self.images, random)
+
+
+class TripletSampler(_ShardedSampler):
+    """The triplet permutation: every anchor with every positive and negative of another camera.
+
+    A batch lists `batch_size` anchors, then their positives, then their negatives, so that
+    `model(images).chunk(3)` gives the triplets. All `.triplets` of them come once, shuffled, before
+    any repeats, and they are never listed. An epoch covers them all, unless `batches` cuts it
+    short; the next then carries on. `anchor_camera` takes anchors from that camera alone. The
+    other options are those of `PersonSampler`.
+
+    >>> TripletSampler([0, 1, 2, 0, 1, 2], [0, 0, 0, 1, 1, 1], 2, anchor_camera=0).triplets
+    6
+    """
+
+    def __init__(
+        self,
+        labels: Any,
+        cameras: Any,
+        batch_size: int = 128,
+        *,
+        anchor_camera: Any = None,
+        batches: int | None = None,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        check_count("batch_size", batch_size)
+        self.batch_size = batch_size
+        codes, people = _encode("labels", labels)
+        camera_codes, names = _encode("cameras", cameras, len(codes))
+        self._groups = groups = _Groups(camera_codes * len(people) + codes)
+        camera, person = np.divmod(groups.keys, len(people))
+        camera_sizes = np.bincount(camera_codes)
+        self._camera_starts = (camera_sizes.cumsum() - camera_sizes)[camera]
+        self._negatives = camera_sizes[camera] - groups.sizes
+
+        anchors, positives = _Groups(person).pairs()
+        if anchor_camera is not None:
+            if anchor_camera not in names.tolist():
+                raise ValueError(
+                    f"anchor_camera must be one of {names.tolist()}, got {anchor_camera!r}"
+                )
+            wanted = camera[anchors] == names.tolist().index(anchor_camera)
+            anchors, positives = anchors[wanted], positives[wanted]
+        self._anchors, self._positives = anchors, positives
+        counts = groups.sizes[anchors] * groups.sizes[positives] * self._negatives[positives]
+        self._firsts = counts.cumsum() - counts
+        self.triplets = int(counts.sum())
+        if not self.triplets:
+            raise ValueError(
+                "labels and cameras give no triplet: that needs a person in two cameras, and "
+                "someone else in the second"
+            )
+        super().__init__(-(-self.triplets // batch_size), batches, seed, rank, world_size)
+
+    def _batch(self, number: int) -> np.ndarray:
+        first_round, first = divmod(number * self.batch_size, self.triplets)
+        rounds, numbers = np.divmod(first + np.arange(self.batch_size), self.triplets)
+        for round_ in range(rounds[-1] + 1):
+            random, within = self._random(_ROUND, first_round + round_), rounds == round_
+            numbers[within] = _shuffled(numbers[within], self.triplets, random)
+
+        groups = self._groups
+        pair = np.searchsorted(self._firsts, numbers, side="right") - 1
+        anchors, positives = self._anchors[pair], self._positives[pair]
+        rest, anchor = np.divmod(numbers - self._firsts[pair], groups.sizes[anchors])
+        negative, positive = np.divmod(rest, groups.sizes[positives])
+        # The negatives are the camera's images on both sides of the person's own.
+        negative += self._camera_starts[positives]
+        negative += (negative >= groups.starts[positives]) * groups.sizes[positives]
+        places = [groups.starts[anchors] + anchor, groups.starts[positives] + positive, negative]
+        return groups.members[np.concatenate(places)]
+
+
+class _Groups:
+    """The positions that hold each distinct key, in the order of the keys."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.members = np.argsort(keys, kind="stable")
+        self.keys, self.sizes = np.unique(keys, return_counts=True)
+        self.starts = self.sizes.cumsum() - self.sizes
+
+    def draw(self, groups: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+        """`count` members of each group, repeating them only once all are used."""
+        places = [
+            start + random.permutation(size)[np.arange(count) % size]
+            for start, size in zip(self.starts[groups], self.sizes[groups], strict=True)
+        ]
+        return self.members[np.concatenate(places)]
+
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every ordered pair of different members of one group."""
+        group = np.repeat(np.arange(len(self.keys)), self.sizes**2)
+        within = np.arange(len(group)) - ((self.sizes**2).cumsum() - self.sizes**2)[group]
+        first, second = self.members[self.starts[group] + np.divmod(within, self.sizes[group])]
+        return first[first != second], second[first != second]
+
+
+def _shuffled(numbers: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Applies a random permutation of range(count), without building it.
+
+    A Feistel network permutes the next power of four, and is applied until it lands in range.
+    """
+    bits = np.uint64(max(1, ((count - 1).bit_length() + 1) // 2))
+    keys = random.integers(1 << 64, size=6, dtype=np.uint64)
+    values = numbers.astype(np.uint64)
+    outside = np.ones(len(values), bool)
+    while outside.any():
+        left, right = np.divmod(values[outside], np.uint64(1) << bits)
+        for key in keys:
+            mixed = (right + key) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
+            left, right = right, left ^ mixed >> (np.uint64(64) - bits)
+        values[outside] = left << bits | right
+        outside = values >= np.uint64(count)
+    return values.astype(np.int64)
+
+
+def _encode(name: str, values: Any, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's rank among the distinct values, and those values."""
+    array = np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values)
+    if array.ndim != 1 or not len(array) or rows not in (None, len(array)):
+        wanted = "one value for each image" if rows is None else f"{rows} values to fit labels"
+        raise ValueError(f"{name} must hold {wanted}, got shape {array.shape}")
+    if any(value is None or value != value for value in array.tolist()):
+        raise ValueError(f"{name} must have no missing value, but holds None or NaN")
+    distinct, codes = np.unique(array, return_inverse=True)
+    return codes.astype(np.int64), distinct
+
+
+def _check_available(name: str, value: int, available: int, what: str, least: int = 1) -> None:
+    check_count(name, value, least)
+    if value > available:
+        raise ValueError(f"{name} must be at most the {available} {what}, got {value}")

@@ -1,0 +1,53 @@
+"""The layers as functions. The modules of the same names describe the options."""
+
+from torch import Tensor
+
+from reid_layers.ops.batch_triplet_loss import batch_triplet_loss as _batch_triplet_loss
+from reid_layers.ops.triplet_maha_loss import triplet_maha_loss as _triplet_maha_loss
+from reid_layers.ops.triplet_selection import triplet_selection as _triplet_selection
+
+__all__ = ["batch_triplet_loss", "triplet_maha_loss", "triplet_selection"]
+
+
+def triplet_maha_loss(
+    anchor: Tensor, positive: Tensor, negative: Tensor, matrix: Tensor, *, margin: float = 0.2
+) -> Tensor:
+    """The mean of relu(margin + d(a, p) - d(a, n)), with d(x, y) = (x - y)' M (x - y).
+
+    The triplets are (B, D) each. M is any (D, D) matrix, symmetric or not.
+
+    >>> import torch
+    >>> anchor, positive, negative = torch.tensor([[[0.0, 0.0]], [[1.0, 0.0]], [[0.0, 1.0]]])
+    >>> matrix = torch.tensor([[3.0, 0.0], [0.0, 1.0]])
+    >>> triplet_maha_loss(anchor, positive, negative, matrix, margin=0.5).item()
+    2.5
+    """
+    return _triplet_maha_loss(anchor, positive, negative, matrix, margin)[0]
+
+
+def triplet_selection(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    keep: float = 0.5,
+    drop_misordered: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The floor(keep * B) of the (B, D) triplets whose negative is nearest to the anchor."""
+    return _triplet_selection(anchor, positive, negative, keep, drop_misordered)
+
+
+def batch_triplet_loss(
+    embeddings: Tensor,
+    labels: Tensor,
+    cameras: Tensor | None = None,
+    *,
+    margin: float = 0.2,
+    mining: str = "hard",
+    matrix: Tensor | None = None,
+    squared: bool = True,
+    reduction: str = "mean",
+) -> Tensor:
+    """The triplet loss over triplets mined from (B, D) embeddings, under an optional (D, D) M."""
+    options = margin, mining, squared, reduction
+    return _batch_triplet_loss(embeddings, labels, cameras, matrix, *options)[0]

@@ -1,0 +1,70 @@
+"""The triplet loss for batches that have labels rather than triplets."""
+
+from torch import Tensor
+
+from reid_layers.layers.mahalanobis_metric import MahalanobisMetric
+from reid_layers.layers.statistics import TripletLoss
+from reid_layers.ops.batch_triplet_loss import batch_triplet_loss, check_options
+from reid_layers.ops.gather import gather_labelled
+
+
+class BatchTripletLoss(TripletLoss):
+    """The mean of relu(margin + d(a, p) - d(a, n)) over triplets mined from a (B, D) batch.
+
+    If `cameras` is passed, a positive must come from another camera than its anchor.
+
+    Args:
+        mining: "hard" takes each anchor's farthest positive and nearest negative. "semihard" takes
+            each positive with the nearest negative beyond it, or the farthest if none is beyond.
+            "all" takes every triplet.
+        metric: a learnt distance, in place of the Euclidean one.
+        squared: d is the squared distance, as in `TripletMahaLoss`; otherwise its root.
+        reduction: "mean" divides by the mined triplets, "mean_active" by those with a loss.
+        gather: mine in the batches of all processes together.
+
+    >>> import torch
+    >>> embeddings, labels = torch.tensor([[0.0], [2.0], [1.0]]), torch.tensor([7, 7, 8])
+    >>> BatchTripletLoss(margin=0.5)(embeddings, labels).item()
+    3.5
+    """
+
+    def __init__(
+        self,
+        margin: float = 0.2,
+        mining: str = "hard",
+        metric: MahalanobisMetric | None = None,
+        *,
+        squared: bool = True,
+        reduction: str = "mean",
+        gather: bool = False,
+    ) -> None:
+        super().__init__()
+        check_options(margin, mining, reduction)
+        if metric is not None and not isinstance(metric, MahalanobisMetric):
+            raise ValueError(f"metric must be a MahalanobisMetric or None, got {metric!r}")
+        self.margin = margin
+        self.mining = mining
+        self.metric = metric
+        self.squared = squared
+        self.reduction = reduction
+        self.gather = gather
+
+    def forward(self, embeddings: Tensor, labels: Tensor, cameras: Tensor | None = None) -> Tensor:
+        if self.gather:
+            embeddings, labels, cameras = gather_labelled(embeddings, labels, cameras)
+        matrix = None
+        if self.metric is not None:
+            self.metric.check_rows("embeddings", embeddings)
+            if self.metric.free:
+                matrix = self.metric.matrix
+            else:
+                embeddings = self.metric.transform(embeddings)
+        options = self.margin, self.mining, self.squared, self.reduction
+        loss, self._figures = batch_triplet_loss(embeddings, labels, cameras, matrix, *options)
+        return loss
+
+    def extra_repr(self) -> str:
+        return (
+            f"margin={self.margin}, mining={self.mining!r}, squared={self.squared}, "
+            f"reduction={self.reduction!r}, gather={self.gather}"
+        )

@@ -1,0 +1,95 @@
+"""Checks the layers' arguments, and settles the precision that they compute in."""
+
+import contextlib
+import math
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def describe(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"{value.dtype} of shape {tuple(value.shape)}"
+    return type(value).__name__
+
+
+def check_rows(name: str, rows: Tensor, width: int | None = None) -> None:
+    if not isinstance(rows, Tensor) or rows.ndim != 2 or not rows.is_floating_point():
+        raise ValueError(
+            f"{name} must be a floating-point tensor of shape (batch, width), got {describe(rows)}"
+        )
+    if width is not None and rows.shape[1] != width:
+        raise ValueError(f"{name} must be {width} wide to fit the metric, got {describe(rows)}")
+
+
+def check_device(name: str, tensor: Tensor, device: torch.device) -> None:
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on {device} with the other inputs, got {tensor.device}")
+
+
+def check_triplets(
+    anchor: Tensor, positive: Tensor, negative: Tensor, width: int | None = None
+) -> None:
+    check_rows("anchor", anchor, width)
+    for name, rows in (("positive", positive), ("negative", negative)):
+        check_rows(name, rows)
+        if rows.shape != anchor.shape:
+            raise ValueError(
+                f"{name} must have the anchor's shape {tuple(anchor.shape)}, got {describe(rows)}"
+            )
+        check_device(name, rows, anchor.device)
+
+
+def check_matrix(matrix: Tensor) -> None:
+    square = isinstance(matrix, Tensor) and matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1]
+    if not square or not matrix.is_floating_point():
+        raise ValueError(f"matrix must be a square floating-point tensor, got {describe(matrix)}")
+
+
+def check_ids(name: str, ids: Tensor, embeddings: Tensor) -> None:
+    whole = isinstance(ids, Tensor) and not (ids.is_floating_point() or ids.is_complex())
+    if not whole or ids.shape != embeddings.shape[:1]:
+        raise ValueError(
+            f"{name} must be an integer tensor of shape ({embeddings.shape[0]},) to fit "
+            f"embeddings, got {describe(ids)}"
+        )
+
+
+def check_labelled(embeddings: Tensor, labels: Tensor, cameras: Tensor | None) -> None:
+    check_rows("embeddings", embeddings)
+    check_ids("labels", labels, embeddings)
+    if cameras is not None:
+        check_ids("cameras", cameras, embeddings)
+
+
+def check_margin(margin: float) -> None:
+    if not 0 <= margin < math.inf:
+        raise ValueError(f"margin must be a finite number, 0 or more, got {margin!r}")
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, got {value!r}")
+
+
+def working_dtype(*tensors: Tensor) -> torch.dtype:
+    """Distances overflow in half precision, so nothing narrower than float32 is used."""
+    return torch.float64 if any(x.dtype == torch.float64 for x in tensors) else torch.float32
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
+def without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[Any]:
+    kind = tensor.device.type
+    if kind != "meta" and torch.is_autocast_enabled(kind):
+        return torch.autocast(kind, enabled=False)
+    return contextlib.nullcontext()
