@@ -1,0 +1,3 @@
+"""CMC, mAP, re-ranking, the papers' protocols, and pictures of the results."""
+
+__all__: list[str] = []
