@@ -1,3 +1,16 @@
 """CMC, mAP, re-ranking, the papers' protocols, and pictures of the results."""
 
-__all__: list[str] = []
+from reid_layers.evaluation.ranking import Ranking
+from reid_layers.evaluation.reranking import Reranking
+from reid_layers.evaluation.retrieval import evaluate, evaluate_distances, reranked_distances
+from reid_layers.evaluation.splits import Split, prid2011_split
+
+__all__ = [
+    "Ranking",
+    "Reranking",
+    "Split",
+    "evaluate",
+    "evaluate_distances",
+    "prid2011_split",
+    "reranked_distances",
+]

@@ -1,0 +1,78 @@
+"""CMC, mAP and mINP from the ranks of each query's matches."""
+
+import dataclasses
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reid_layers.evaluation.ids import as_count
+
+AVERAGE_PRECISIONS = ("torchreid", "trapezoid")
+REPORTED_RANKS = (1, 5, 10, 20)
+REPORTED_CMC = 100
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Ranking:
+    """What `evaluate` found. Scores are fractions, and tensors are on the CPU.
+
+    A query without a match in the gallery is skipped: it counts in no mean.
+    """
+
+    cmc: Tensor  # (G,): cmc[k - 1] is the share of queries with a match in their first k results
+    mean_ap: float
+    mean_inp: float
+    query_rows: Tensor  # (Q,): each query's row, or the first of those that were pooled
+    first_ranks: Tensor  # (Q,): the rank of its best match, from 1; 0 if it was skipped
+    average_precisions: Tensor  # (Q,): NaN if it was skipped
+    retrieved: Tensor  # (Q, top): its first results as gallery rows, then -1 if they run out
+    correct: Tensor  # (Q, top): which of those show its person
+
+    @property
+    def queries(self) -> int:
+        """How many queries were scored."""
+        return int(self.first_ranks.count_nonzero())
+
+    @property
+    def skipped(self) -> int:
+        return len(self.first_ranks) - self.queries
+
+    def rank(self, k: int) -> float:
+        """The share of queries with a match in their first `k` results."""
+        return float(self.cmc[min(as_count("k", k, 1, sys.maxsize), len(self.cmc)) - 1])
+
+    def as_dict(self) -> dict[str, Any]:
+        """The scores as JSON holds them, with the CMC curve up to rank 100."""
+        return {
+            **{f"rank_{k}": self.rank(k) for k in REPORTED_RANKS},
+            "mean_ap": self.mean_ap,
+            "mean_inp": self.mean_inp,
+            "queries": self.queries,
+            "skipped": self.skipped,
+            "gallery": len(self.cmc),
+            "cmc": self.cmc[:REPORTED_CMC].tolist(),
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"Ranking(rank_1={self.rank(1):.4f}, mean_ap={self.mean_ap:.4f}, "
+            f"mean_inp={self.mean_inp:.4f}, queries={self.queries}, skipped={self.skipped})"
+        )
+
+
+def query_scores(ranks: Tensor, average_precision: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Each query's first rank, AP and INP, from its matches' ascending ranks, padded with 0."""
+    found = ranks > 0
+    matches = found.sum(1).double()
+    hits = torch.arange(1, ranks.shape[1] + 1, dtype=torch.float64)
+    precisions = hits / ranks
+    if average_precision == "trapezoid":
+        precisions = (precisions + torch.where(ranks > 1, (hits - 1) / (ranks - 1), 1)) / 2
+    return ranks[:, 0].clone(), precisions.where(found, 0).sum(1) / matches, matches / ranks.amax(1)
+
+
+def cumulative_matches(first_ranks: Tensor, gallery_size: int) -> Tensor:
+    reached = first_ranks.bincount(minlength=gallery_size + 1)[1:].cumsum(0).double()
+    return reached / reached[-1]

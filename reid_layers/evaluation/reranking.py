@@ -1,0 +1,129 @@
+"""k-reciprocal re-ranking (Zhong, Zheng, Cao and Li, CVPR 2017) on sparse matrices."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reid_layers import native
+from reid_layers.evaluation.distances import TILE, Distances, has_kernels, row_blocks, spans
+from reid_layers.evaluation.ids import as_count
+from reid_layers.matching.inputs import as_finite, check_limit
+from reid_layers.reference.reranking import nearest_neighbours
+
+MAX_NEIGHBOURS = 200
+MAX_IMAGES = 2_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Reranking:
+    """The settings of k-reciprocal re-ranking; the defaults are its paper's.
+
+    The new distance is `(1 - original_weight) * jaccard + original_weight * (d / max d)^2`.
+    """
+
+    k1: int = 20  # the neighbours among which reciprocal ones are sought
+    k2: int = 6  # the nearest images, itself included, whose encodings an image averages
+    original_weight: float = 0.3  # the paper's lambda
+
+    def __post_init__(self) -> None:
+        for name in ("k1", "k2"):
+            object.__setattr__(self, name, as_count(name, getattr(self, name), 1, MAX_NEIGHBOURS))
+        weight = as_finite("original_weight", self.original_weight)
+        if not 0 <= weight <= 1:
+            raise ValueError(f"original_weight must be from 0 to 1, got {weight}")
+        object.__setattr__(self, "original_weight", weight)
+
+
+def reranked_blocks(distances: Distances, settings: Reranking) -> Iterator[tuple[slice, Tensor]]:
+    """As `Distances.query_blocks`, with the re-ranked distances less `1 - original_weight`.
+
+    Adding that constant would change no order, and would round small distances into ties.
+    """
+    check_limit("re-ranking", distances.size, MAX_IMAGES, "images")
+    count = min(max(settings.k1 + 1, settings.k2), distances.size)
+    neighbours, farthest = _neighbours(distances, count)
+    scales = 1 / farthest.clamp_(min=torch.finfo(farthest.dtype).tiny)
+    encodings = _encode(distances, neighbours.cpu().numpy(), scales, settings)
+    starts, *by_query = _as_tensors(encodings[: distances.queries])
+    by_column = _as_tensors(encodings[distances.queries :].tocsc())
+    for rows, block in distances.query_blocks():
+        block.mul_(scales[rows, None] * settings.original_weight**0.5).square_()
+        on_host = block if block.is_cpu else torch.zeros_like(block, device="cpu")
+        native.HOST.subtract_jaccard(
+            on_host, 1 - settings.original_weight, starts[rows.start :], *by_query, *by_column
+        )
+        yield rows, block if on_host is block else block.add_(on_host.to(block.device))
+
+
+def _neighbours(distances: Distances, count: int) -> tuple[Tensor, Tensor]:
+    """Each image's nearest, itself first, and its greatest distance."""
+    from tqdm import tqdm
+
+    size, points = distances.size, distances.points
+    indices = torch.empty(size, count, dtype=torch.int64, device=points.device)
+    farthest = points.new_zeros(size)
+    # Shown only on a terminal, and only when the search is long.
+    with tqdm(desc="re-ranking", total=size, disable=None, delay=3, leave=False) as progress:
+        if not has_kernels(points):
+            for rows in row_blocks(size, size):
+                (block,) = distances.tiles(rows, [slice(None)])
+                indices[rows], farthest[rows] = nearest_neighbours(block, rows.start, count)
+                progress.update(len(block))
+            return indices, farthest
+        nearest = points.new_full((size, count), torch.inf)
+        pieces = spans(size, TILE)
+        # The matrix is symmetric, so each tile above the diagonal serves its columns too.
+        for number, rows in enumerate(pieces):
+            onward = pieces[number:]
+            for columns, tile in zip(onward, distances.tiles(rows, onward), strict=True):
+                if columns is rows:
+                    tile.fill_diagonal_(-torch.inf)
+                native.CPU.update_neighbours(
+                    tile, rows.start, columns.start, nearest, indices, farthest
+                )
+            progress.update(size - (size - rows.stop) ** 2 // size - progress.n)
+    return indices, farthest
+
+
+def _encode(
+    distances: Distances, neighbours: np.ndarray, scales: Tensor, settings: Reranking
+) -> Any:
+    """Each image as sparse weights, which sum to 1, on the images around it."""
+    members = _expanded_sets(neighbours, settings.k1).tocoo()
+    rows, columns = (
+        torch.from_numpy(x).long().to(scales.device) for x in (members.row, members.col)
+    )
+    members.data = (
+        (distances.pairs(rows, columns) * scales[rows]).square_().neg_().exp_().cpu().numpy()
+    )
+    members.data /= members.sum(1)[members.row]
+    nearest = neighbours[:, : settings.k2]
+    members.data /= nearest.shape[1]
+    return _graph(nearest).astype(members.dtype) @ members.tocsr()
+
+
+def _expanded_sets(neighbours: np.ndarray, k1: int) -> Any:
+    """Equation 4: the reciprocal neighbours, and each one's own if over 2/3 are among them."""
+    forward, close = (_graph(neighbours[:, : k + 1]) for k in (k1, round(k1 / 2)))
+    reciprocal, close = forward.multiply(forward.T).tocsr(), close.multiply(close.T).tocsr()
+    shared = (reciprocal @ close).multiply(reciprocal).tocsr()
+    shared.data = (3 * shared.data > 2 * close.sum(1)[shared.indices]).astype(np.int32)
+    shared.eliminate_zeros()
+    return reciprocal + shared @ close
+
+
+def _graph(neighbours: np.ndarray) -> Any:
+    from scipy.sparse import csr_array
+
+    size, count = neighbours.shape
+    edges = np.ones(size * count, np.int32), neighbours.flatten(), np.arange(size + 1) * count
+    return csr_array(edges, shape=(size, size))
+
+
+def _as_tensors(matrix: Any) -> list[Tensor]:
+    starts, indices = (torch.from_numpy(x).long() for x in (matrix.indptr, matrix.indices))
+    return [starts, indices, torch.from_numpy(matrix.data)]

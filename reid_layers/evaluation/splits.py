@@ -1,0 +1,48 @@
+"""PRID2011's random splits (Hirzer, Beleznai, Roth and Bischof, SCIA 2011)."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reid_layers.evaluation.ids import as_count, is_junk
+from reid_layers.matching.inputs import ArrayLike, as_array, as_codes, as_ids
+
+MAX_SEED = 2**32 - 1
+
+
+class Split(NamedTuple):
+    """Row numbers, ascending."""
+
+    train: Tensor
+    query: Tensor
+    gallery: Tensor
+
+
+def prid2011_split(labels: ArrayLike, cameras: ArrayLike, *, seed: int = 0) -> Split:
+    """Draws half of the people whom both of two cameras saw for training, and tests on the rest.
+
+    The other half's images in the first camera, in sorted order, are the queries. The gallery is
+    the second camera less the training people, so its distractors stay. PRID2011 gives 100
+    training people, 100 queries and a gallery of 649; VIPeR gives 316 of each. A seed draws the
+    same people in every release, whatever the order of the rows.
+
+    >>> split = prid2011_split([1, 2, 3, 1, 2, 4], ["a", "a", "a", "b", "b", "b"])
+    >>> [rows.tolist() for rows in split]
+    [[1, 4], [0], [3, 5]]
+    """
+    labels = as_array("labels", labels)
+    labels = as_ids("labels", labels, labels.size)
+    views = as_codes("cameras", cameras, len(labels))
+    if views.max(initial=-1) != 1:
+        raise ValueError(f"cameras must name exactly two cameras, got {views.max(initial=-1) + 1}")
+    first, second = ((views == view) & ~is_junk(labels) for view in (0, 1))
+    paired = np.intersect1d(labels[first], labels[second])
+    if len(paired) < 2:
+        raise ValueError(f"labels must have two or more people in both cameras, got {len(paired)}")
+    # NumPy freezes RandomState's stream, and no other.
+    order = np.random.RandomState(as_count("seed", seed, 0, MAX_SEED)).permutation(len(paired))
+    train = np.isin(labels, paired[order[: len(paired) // 2]])
+    parts = train, first & ~train & np.isin(labels, paired), second & ~train
+    return Split(*(torch.from_numpy(np.flatnonzero(part)) for part in parts))
