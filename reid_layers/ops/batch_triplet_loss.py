@@ -1,18 +1,156 @@
-"""The triplet loss over a labelled batch."""
+"""The triplet loss over a labelled batch.
 
+Every product writes to `out` or in place, which autocast leaves alone.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
 from torch import Tensor
 
+from reid_layers import native
 from reid_layers.ops import arguments
+from reid_layers.ops.differentiable import kernels, only_for_backward, register_gradient
+from reid_layers.ops.library import define
+from reid_layers.ops.memory import empty
 from reid_layers.reference import batch_triplet_loss as reference
 
 MININGS = ("hard", "semihard", "all")
 REDUCTIONS = ("mean", "mean_active")
+# The distances of this many rows take 16 GB.
+MAX_BATCH = 65536
+
+
+def _times_metric(rows: Tensor, matrix: Tensor | None) -> Tensor:
+    if matrix is None:
+        return rows
+    symmetric = empty(matrix, *matrix.shape)
+    kernels(rows).symmetrize(matrix.contiguous(), 0.5, symmetric)
+    return torch.mm(rows, symmetric, out=empty(rows, *rows.shape))
+
+
+def _forward(
+    embeddings: Tensor,
+    matrix: Tensor | None,
+    labels: Tensor,
+    cameras: Tensor | None,
+    margin: float,
+    mining: str,
+    squared: bool,
+    over_active: bool,
+) -> tuple[Tensor, ...]:
+    """The loss, its counts, and what the backward pass needs.
+
+    That is 1 / the mean's divisor, the centred embeddings, the slopes, and the hard partners.
+    """
+    run = kernels(embeddings)
+    count, width = embeddings.shape
+    if count > MAX_BATCH:
+        raise ValueError(f"embeddings must have at most {MAX_BATCH:,} rows, got {count:,}")
+    hard = mining == "hard"
+    # Distances from a Gram matrix lose digits far from the origin.
+    centred = torch.sub(embeddings, embeddings.mean(0), out=empty(embeddings, count, width))
+    gram = torch.mm(_times_metric(centred, matrix), centred.T, out=empty(centred, count, count))
+    norms = gram.diagonal().clone(memory_format=torch.contiguous_format)
+    views = torch.arange(count, device=labels.device) if cameras is None else cameras.contiguous()
+    tallies = centred.new_empty((count, 4), dtype=torch.float64)
+    slopes = empty(centred, count, 2 if hard else count)
+    partners = centred.new_empty((count, 2 * hard), dtype=torch.int32)
+    options = MININGS.index(mining), margin, squared
+    run.mine_triplets(gram, norms, labels.contiguous(), views, *options, tallies, slopes, partners)
+
+    loss, scale = centred.new_empty(()), centred.new_empty(())
+    counts = labels.new_empty(3)
+    run.triplet_totals(tallies, over_active, loss, counts, scale)
+    if not hard:
+        # As a graph Laplacian, the slopes give the gradient in one product.
+        run.symmetrize(slopes, -2.0, slopes)
+        slopes.diagonal().sub_(slopes.sum(1))
+    return loss, counts, scale, centred, slopes, partners
+
+
+def _forward_fake(embeddings: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    count, width = embeddings.shape
+    hard = rest[-3] == "hard"
+    return (
+        embeddings.new_empty(()),
+        embeddings.new_empty(3, dtype=torch.int64),
+        embeddings.new_empty(()),
+        embeddings.new_empty(count, width),
+        embeddings.new_empty(count, 2 if hard else count),
+        embeddings.new_empty(count, 2 if hard else 0, dtype=torch.int32),
+    )
+
+
+def _backward(
+    grad: Tensor,
+    embeddings: Tensor,
+    matrix: Tensor | None,
+    scale: Tensor,
+    centred: Tensor,
+    slopes: Tensor,
+    partners: Tensor,
+    for_matrix: bool,
+) -> tuple[Tensor, Tensor]:
+    """The gradients of the embeddings, and of the matrix, which has no columns unless asked for."""
+    count, width = centred.shape
+    pulls = empty(centred, count, width)
+    if partners.shape[1]:
+        kernels(centred).hard_triplet_pulls(centred, partners, slopes, scale, grad, pulls)
+    else:
+        torch.mm(slopes, centred, out=pulls).mul_(scale * grad)
+    to_matrix = empty(centred, width, width * for_matrix)
+    if for_matrix:
+        to_matrix.addmm_(centred.T, pulls, beta=0, alpha=0.5)
+    return _times_metric(pulls, matrix), to_matrix
+
+
+def _backward_fake(grad: Tensor, embeddings: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    count, width = embeddings.shape
+    return embeddings.new_empty(count, width), embeddings.new_empty(width, width if rest[-1] else 0)
+
+
+_forward_op = define(
+    "batch_triplet_loss(Tensor embeddings, Tensor? matrix, Tensor labels, Tensor? cameras, "
+    "float margin, str mining, bool squared, bool over_active) "
+    "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _forward,
+    _forward_fake,
+)
+_backward_op = define(
+    "_batch_triplet_loss_backward(Tensor grad, Tensor embeddings, Tensor? matrix, Tensor scale, "
+    "Tensor centred, Tensor slopes, Tensor partners, bool for_matrix) -> (Tensor, Tensor)",
+    _backward,
+    _backward_fake,
+)
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:2], *output[2:])
+    only_for_backward(ctx, *output[1:])
+
+
+def _differentiate(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    if grad is None:
+        return (None,) * 8
+    for_matrix = ctx.needs_input_grad[1]
+    to_embeddings, to_matrix = _backward_op(grad, *ctx.saved_tensors, for_matrix)
+    return to_embeddings, to_matrix if for_matrix else None, *(None,) * 6
+
+
+register_gradient(_forward_op, _backward_op, _save, _differentiate)
 
 
 def check_options(margin: float, mining: str, reduction: str) -> None:
     arguments.check_margin(margin)
     arguments.check_choice("mining", mining, MININGS)
     arguments.check_choice("reduction", reduction, REDUCTIONS)
+
+
+def _beside(ids: Tensor, embeddings: Tensor) -> Tensor:
+    # A copy to the host must finish before it is read; one to a GPU is ordered by its stream.
+    return ids.to(embeddings.device, torch.int64, non_blocking=embeddings.is_cuda)
 
 
 def batch_triplet_loss(
@@ -25,8 +163,19 @@ def batch_triplet_loss(
     squared: bool,
     reduction: str,
 ) -> tuple[Tensor, Tensor]:
+    """The loss and its counts."""
+    arguments.check_labelled(embeddings, labels, cameras)
+    check_options(margin, mining, reduction)
     embeddings = arguments.cast(embeddings, arguments.working_dtype(embeddings))
+    if matrix is not None:
+        arguments.check_matrix(matrix)
+        arguments.check_rows("embeddings", embeddings, matrix.shape[0])
+        arguments.check_device("matrix", matrix, embeddings.device)
+        matrix = arguments.cast(matrix, embeddings.dtype)
+    labels = _beside(labels, embeddings)
+    cameras = None if cameras is None else _beside(cameras, embeddings)
+    options = margin, mining, squared, reduction == "mean_active"
+    if native.kernels_for(embeddings) is not None:
+        return _forward_op(embeddings, matrix, labels, cameras, *options)[:2]
     with arguments.without_autocast(embeddings):
-        return reference.batch_triplet_loss(
-            embeddings, labels, cameras, matrix, margin, mining, squared, reduction != "mean"
-        )
+        return reference.batch_triplet_loss(embeddings, labels, cameras, matrix, *options)

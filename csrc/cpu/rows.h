@@ -1,0 +1,84 @@
+// Runs the kernels of common/rows.h on the CPU: a thread for each row, a lane for each column.
+#pragma once
+
+#include "common/rows.h"
+#include "cpu/parallel.h"
+
+#ifdef _OPENMP
+#define REID_INDEPENDENT _Pragma("omp simd")
+#else
+#define REID_INDEPENDENT
+#endif
+
+namespace reid {
+namespace {
+
+struct Lanes {
+  // Enough partial results to fill several vector registers.
+  static constexpr int kCount = 32;
+
+  REID_SHARED bool owns(int64_t) const { return true; }
+  REID_SHARED void sync() const {}
+
+  template <class Body>
+  REID_SHARED void each(int64_t count, Body body) const {
+    REID_INDEPENDENT
+    for (int64_t column = 0; column < count; ++column) body(column);
+  }
+
+  template <class T, class Term, class Combine>
+  REID_SHARED T reduce(int64_t count, T start, Term term, Combine combine) const {
+    T partial[kCount];
+    for (T& value : partial) value = start;
+    int64_t first = 0;
+    for (; first + kCount <= count; first += kCount) {
+      REID_INDEPENDENT
+      for (int lane = 0; lane < kCount; ++lane) {
+        partial[lane] = combine(partial[lane], term(first + lane));
+      }
+    }
+    for (int lane = 0; lane < count - first; ++lane) {
+      partial[lane] = combine(partial[lane], term(first + lane));
+    }
+    for (int half = kCount / 2; half > 0; half /= 2) {
+      for (int lane = 0; lane < half; ++lane) {
+        partial[lane] = combine(partial[lane], partial[lane + half]);
+      }
+    }
+    return partial[0];
+  }
+
+  template <class Test, class Body>
+  REID_SHARED void each_where(int64_t count, Test test, Body body) const {
+    for (int64_t first = 0; first < count; first += kCount) {
+      const int64_t end = std::min(first + kCount, count);
+      int any = 0;
+      for (int64_t column = first; column < end; ++column) any |= test(column);
+      for (int64_t column = first; any && column < end; ++column) {
+        if (test(column)) body(column);
+      }
+    }
+  }
+};
+
+// `width` is the work in a row, in elements. Less than this in all is not worth a second thread.
+constexpr int64_t kElementsPerTask = 1 << 14;
+
+template <class Row>
+void for_rows(const Context& context, int64_t rows, int64_t width, const Row& body) {
+  // A few long tasks keep each thread on its own pages.
+  const int64_t grain =
+      std::max(kElementsPerTask / std::max<int64_t>(width, 1), rows / (4 * context.threads));
+  parallel_ranges(context.threads, rows, grain, [&](int64_t begin, int64_t end, int) {
+    const Row own = body;
+    for (int64_t row = begin; row < end; ++row) own(Lanes{}, row);
+  });
+}
+
+template <class Row>
+void for_one_row(const Context&, const Row& body) {
+  body(Lanes{}, 0);
+}
+
+}  // namespace
+}  // namespace reid

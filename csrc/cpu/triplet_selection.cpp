@@ -1,0 +1,13 @@
+#include "cpu/rows.h"
+#include "cpu/simd.h"
+// After the team that runs it.
+#include "common/triplet_selection.h"
+
+namespace reid {
+namespace {
+
+REID_CPU_KERNEL(selection_keys);
+REID_CPU_KERNEL(selection_move);
+
+}  // namespace
+}  // namespace reid

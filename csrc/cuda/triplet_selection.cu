@@ -1,0 +1,12 @@
+#include "cuda/rows.cuh"
+// After the team that runs it.
+#include "common/triplet_selection.h"
+
+namespace reid {
+namespace {
+
+REID_CUDA_KERNEL(selection_keys);
+REID_CUDA_KERNEL(selection_move);
+
+}  // namespace
+}  // namespace reid
