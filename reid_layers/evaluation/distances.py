@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,70 +32,92 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
     return spans(rows, max(LEAST_ROWS, BLOCK_ELEMENTS // columns))
 
 
-def _products(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right.T"""
+def _cached_rows(vectors: Tensor) -> int:
+    return 1 + (TILE**2 // 4 if vectors.is_cpu else BLOCK_ELEMENTS) // vectors.shape[1]
+
+
+def _products(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left @ right.T + bias"""
     if not (left.is_cpu and left.dtype == torch.float32 and torch.backends.mkldnn.is_available()):
-        return torch.mm(left, right.T, out=left.new_empty(len(left), len(right)))
+        products = torch.mm(left, right.T, out=left.new_empty(len(left), len(right)))
+        return products if bias is None else products.add_(bias)
     # As a 1 x 1 convolution the product runs in oneDNN, which on AMD is three times MKL's speed.
     with torch.autocast("cpu", enabled=False):
-        pixels = conv2d(left[None, None].permute(0, 3, 1, 2), right[:, :, None, None])
+        pixels = conv2d(left[None, None].permute(0, 3, 1, 2), right[:, :, None, None], bias)
     return pixels[0, :, 0].T.contiguous()
 
 
+def _in_range(sides: list[Tensor]) -> list[Tensor]:
+    """Copies whose squares neither overflow nor vanish. A power of two rounds nothing."""
+    largest = max(abs(float(end)) for side in sides for end in side.aminmax())
+    least_normal = torch.finfo(sides[0].dtype).tiny
+    exponent = math.frexp(min(max(largest, least_normal), 0.25 / least_normal))[1]
+    return [side * 2.0**-exponent for side in sides]
+
+
 class Distances:
-    """Squared Euclidean distances, up to one factor, among the queries and then the gallery.
+    """Squared Euclidean distances, up to one factor, from queries to a gallery.
 
     Every metric is Euclidean once its rows are projected: on unit vectors, that is 2 - 2 cos.
-    Only an indefinite matrix has no projection: given as `form`, it weighs each product instead.
+    Those are overwritten. Only an indefinite matrix has no projection, and is given as `form`.
     """
 
-    def __init__(self, query: Tensor, gallery: Tensor, form: Tensor | None = None) -> None:
-        self.queries, self.size = len(query), len(query) + len(gallery)
+    def __init__(
+        self, query: Tensor, gallery: Tensor, *, unit: bool, form: Tensor | None = None
+    ) -> None:
         dtype = torch.promote_types(query.dtype, gallery.dtype)
-        # A row is (x, |x|^2, 1), so that its product with (-2y, 1, |y|^2) is the whole distance.
-        self.points = gallery.new_empty(self.size, gallery.shape[1] + 2, dtype=dtype)
-        vectors = self.points[:, :-2]
-        vectors[: self.queries], vectors[self.queries :] = query, gallery
-        # Scaling keeps the squares in range, and centring keeps a large mean from swamping them.
-        # A power of two and a median round nothing in quantised embeddings, so their ties stay.
-        largest = max(abs(float(end)) for side in (query, gallery) for end in side.aminmax())
-        least_normal = torch.finfo(dtype).tiny
-        vectors.mul_(2.0 ** -math.frexp(min(max(largest, least_normal), 0.25 / least_normal))[1])
-        vectors.sub_(vectors[:: 1 + self.size // 64].cpu().median(0).values.to(vectors.device))
-        self.form = None if form is None else (form + form.T).to(vectors) / 2
-        for rows in spans(self.size, TILE):
-            self.points[rows, -2] = (vectors[rows] * self._weighed(vectors[rows])).sum(1)
-        self.points[:, -1] = 1
+        sides = [side.to(dtype).contiguous() for side in (query, gallery)]
+        self.query, self.gallery = sides if unit else _in_range(sides)
+        # Centring keeps a large mean from swamping the distances. Unlike a mean, a median rounds
+        # nothing in quantised embeddings, so their ties stay ties.
+        centre = self.gallery[:: 1 + len(gallery) // 7].cpu().median(0).values.to(gallery.device)
+        self.query -= centre
+        self.gallery -= centre
+        self.form = None if form is None else (form + form.T).to(self.gallery) / 2
 
     def _weighed(self, vectors: Tensor) -> Tensor:
-        return vectors if self.form is None else _products(vectors.contiguous(), self.form)
+        return vectors if self.form is None else _products(vectors, self.form)
 
-    def _partners(self, rows: slice) -> Tensor:
-        points = self.points[rows]
-        return torch.cat([-2 * self._weighed(points[:, :-2]), points[:, -2:].flip(1)], 1)
-
-    def tiles(self, rows: slice, columns: list[slice]) -> Iterator[Tensor]:
-        partners = self._partners(rows)
-        return (_products(partners, self.points[span]) for span in columns)
-
-    def pairs(self, first: Tensor, second: Tensor) -> Tensor:
-        """The distance from each first[i] to second[i]."""
-        distances = self.points.new_empty(len(first))
-        elements = TILE**2 // 4 if self.points.is_cpu else BLOCK_ELEMENTS
-        for span in spans(len(first), 1 + elements // self.points.shape[1]):
-            gaps = self.points.index_select(0, first[span])
-            gaps -= self.points.index_select(0, second[span])
-            distances[span] = gaps[:, :-2].mul_(self._weighed(gaps[:, :-2])).sum(1)
-        return distances
+    def _norms(self, vectors: Tensor) -> Tensor:
+        pieces = vectors.split(_cached_rows(vectors))
+        return torch.cat([(piece * self._weighed(piece)).sum(1) for piece in pieces])
 
     def query_blocks(self) -> Iterator[tuple[slice, Tensor]]:
         """Yields some queries' distances to the whole gallery. Each block overwrites the last."""
-        gallery = self.points[self.queries :]
-        blocks = row_blocks(self.queries, len(gallery))
+        gallery, norms = self.gallery, self._norms(self.gallery)
+        blocks = row_blocks(len(self.query), len(gallery))
         columns = spans(len(gallery), 2 * TILE if gallery.is_cpu else len(gallery))
-        buffer = gallery.new_empty(math.ceil(self.queries / len(blocks)), len(gallery))
+        buffer = gallery.new_empty(math.ceil(len(self.query) / len(blocks)), len(gallery))
         for rows in blocks:
-            block, partners = buffer[: rows.stop - rows.start], self._partners(rows)
+            query = self.query[rows]
+            block, left, own = buffer[: len(query)], -2 * self._weighed(query), self._norms(query)
             for span in columns:
-                block[:, span] = _products(partners, gallery[span])
+                tile = _products(left, gallery[span], norms[span])
+                torch.add(tile, own[:, None], out=block[:, span])
             yield rows, block
+
+    def among_all(self) -> "AllPairs":
+        points = torch.cat([self.query, self.gallery])
+        # The two parts become views, so that the embeddings are held once.
+        self.query, self.gallery = points.tensor_split([len(self.query)])
+        return AllPairs(points, self._norms(points))
+
+
+class AllPairs(NamedTuple):
+    """The squared Euclidean distances among the queries and then the gallery."""
+
+    points: Tensor
+    norms: Tensor
+
+    def tiles(self, rows: slice, columns: list[slice]) -> Iterator[Tensor]:
+        left, own = -2 * self.points[rows], self.norms[rows, None]
+        return (_products(left, self.points[x], self.norms[x]).add_(own) for x in columns)
+
+    def between(self, first: Tensor, second: Tensor) -> Tensor:
+        """The distance from each first[i] to second[i]."""
+        distances = self.points.new_empty(len(first))
+        for span in spans(len(first), _cached_rows(self.points)):
+            gaps = self.points.index_select(0, first[span])
+            gaps -= self.points.index_select(0, second[span])
+            distances[span] = gaps.square_().sum(1)
+        return distances

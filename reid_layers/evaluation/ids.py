@@ -38,3 +38,8 @@ def as_count(name: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
         raise ValueError(f"{name} must be an integer from {least} to {most:,}, got {value!r}")
     return operator.index(value)
+
+
+def seeded(seed: int) -> np.random.RandomState:
+    # NumPy freezes RandomState's stream, and no other.
+    return np.random.RandomState(as_count("seed", seed, 0, 2**32 - 1))

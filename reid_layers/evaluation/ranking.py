@@ -66,7 +66,7 @@ def query_scores(ranks: Tensor, average_precision: str) -> tuple[Tensor, Tensor,
     """Each query's first rank, AP and INP, from its matches' ascending ranks, padded with 0."""
     found = ranks > 0
     matches = found.sum(1).double()
-    hits = torch.arange(1, ranks.shape[1] + 1, dtype=torch.float64)
+    hits = torch.arange(1, ranks.shape[1] + 1, dtype=torch.float64, device=ranks.device)
     precisions = hits / ranks
     if average_precision == "trapezoid":
         precisions = (precisions + torch.where(ranks > 1, (hits - 1) / (ranks - 1), 1)) / 2

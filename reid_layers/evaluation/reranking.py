@@ -9,7 +9,14 @@ import torch
 from torch import Tensor
 
 from reid_layers import native
-from reid_layers.evaluation.distances import TILE, Distances, has_kernels, row_blocks, spans
+from reid_layers.evaluation.distances import (
+    TILE,
+    AllPairs,
+    Distances,
+    has_kernels,
+    row_blocks,
+    spans,
+)
 from reid_layers.evaluation.ids import as_count
 from reid_layers.matching.inputs import as_finite, check_limit
 from reid_layers.reference.reranking import nearest_neighbours
@@ -43,34 +50,36 @@ def reranked_blocks(distances: Distances, settings: Reranking) -> Iterator[tuple
 
     Adding that constant would change no order, and would round small distances into ties.
     """
-    check_limit("re-ranking", distances.size, MAX_IMAGES, "images")
-    count = min(max(settings.k1 + 1, settings.k2), distances.size)
-    neighbours, farthest = _neighbours(distances, count)
+    queries, size = len(distances.query), len(distances.query) + len(distances.gallery)
+    check_limit("re-ranking", size, MAX_IMAGES, "images")
+    pairs = distances.among_all()
+    neighbours, farthest = _neighbours(pairs, min(max(settings.k1 + 1, settings.k2), size))
     scales = 1 / farthest.clamp_(min=torch.finfo(farthest.dtype).tiny)
-    encodings = _encode(distances, neighbours.cpu().numpy(), scales, settings)
-    starts, *by_query = _as_tensors(encodings[: distances.queries])
-    by_column = _as_tensors(encodings[distances.queries :].tocsc())
+    encodings = _encode(pairs, neighbours.cpu().numpy(), scales, settings)
+    starts, *by_query = _as_tensors(encodings[:queries])
+    by_column = _as_tensors(encodings[queries:].tocsc())
+    root = settings.original_weight**0.5
     for rows, block in distances.query_blocks():
-        block.mul_(scales[rows, None] * settings.original_weight**0.5).square_()
-        on_host = block if block.is_cpu else torch.zeros_like(block, device="cpu")
+        block.mul_(root * scales[rows, None]).clamp_(0, root).square_()
+        on_host = block if has_kernels(block) else torch.zeros_like(block, device="cpu")
         native.HOST.subtract_jaccard(
             on_host, 1 - settings.original_weight, starts[rows.start :], *by_query, *by_column
         )
         yield rows, block if on_host is block else block.add_(on_host.to(block.device))
 
 
-def _neighbours(distances: Distances, count: int) -> tuple[Tensor, Tensor]:
+def _neighbours(pairs: AllPairs, count: int) -> tuple[Tensor, Tensor]:
     """Each image's nearest, itself first, and its greatest distance."""
     from tqdm import tqdm
 
-    size, points = distances.size, distances.points
+    size, points = len(pairs.points), pairs.points
     indices = torch.empty(size, count, dtype=torch.int64, device=points.device)
     farthest = points.new_zeros(size)
     # Shown only on a terminal, and only when the search is long.
     with tqdm(desc="re-ranking", total=size, disable=None, delay=3, leave=False) as progress:
         if not has_kernels(points):
             for rows in row_blocks(size, size):
-                (block,) = distances.tiles(rows, [slice(None)])
+                (block,) = pairs.tiles(rows, [slice(None)])
                 indices[rows], farthest[rows] = nearest_neighbours(block, rows.start, count)
                 progress.update(len(block))
             return indices, farthest
@@ -79,7 +88,7 @@ def _neighbours(distances: Distances, count: int) -> tuple[Tensor, Tensor]:
         # The matrix is symmetric, so each tile above the diagonal serves its columns too.
         for number, rows in enumerate(pieces):
             onward = pieces[number:]
-            for columns, tile in zip(onward, distances.tiles(rows, onward), strict=True):
+            for columns, tile in zip(onward, pairs.tiles(rows, onward), strict=True):
                 if columns is rows:
                     tile.fill_diagonal_(-torch.inf)
                 native.CPU.update_neighbours(
@@ -89,16 +98,20 @@ def _neighbours(distances: Distances, count: int) -> tuple[Tensor, Tensor]:
     return indices, farthest
 
 
-def _encode(
-    distances: Distances, neighbours: np.ndarray, scales: Tensor, settings: Reranking
-) -> Any:
+def _encode(pairs: AllPairs, neighbours: np.ndarray, scales: Tensor, settings: Reranking) -> Any:
     """Each image as sparse weights, which sum to 1, on the images around it."""
     members = _expanded_sets(neighbours, settings.k1).tocoo()
     rows, columns = (
         torch.from_numpy(x).long().to(scales.device) for x in (members.row, members.col)
     )
     members.data = (
-        (distances.pairs(rows, columns) * scales[rows]).square_().neg_().exp_().cpu().numpy()
+        (pairs.between(rows, columns) * scales[rows])
+        .clamp_(max=1)
+        .square_()
+        .neg_()
+        .exp_()
+        .cpu()
+        .numpy()
     )
     members.data /= members.sum(1)[members.row]
     nearest = neighbours[:, : settings.k2]

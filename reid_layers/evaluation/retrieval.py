@@ -18,7 +18,7 @@ from reid_layers.evaluation.ranking import (
 )
 from reid_layers.evaluation.reranking import Reranking, reranked_blocks
 from reid_layers.matching.inputs import ArrayLike, as_ids, as_matrix, widened
-from reid_layers.matching.scoring import Metric, pool, project
+from reid_layers.matching.scoring import Metric, is_cosine, pool, project
 from reid_layers.reference import rank_matches as reference
 
 MAX_TOP = 1000
@@ -75,10 +75,10 @@ def evaluate(
         )
     if len(task.gallery_rows) < len(gallery):
         gallery = gallery[task.gallery_rows]
-    distances = Distances(query, gallery, form)
+    distances = Distances(query, gallery, unit=is_cosine(metric), form=form)
     del query, gallery
     blocks = reranked_blocks(distances, settings) if settings else distances.query_blocks()
-    return _score(blocks, task, distances.points.device, average_precision, top)
+    return _score(blocks, task, distances.gallery.device, average_precision, top)
 
 
 def evaluate_distances(
@@ -123,8 +123,10 @@ def reranked_distances(
         raise ValueError(f"settings must be a Reranking, got {settings!r}")
     settings = settings or Reranking()
     query, gallery = _embeddings(query, gallery)
-    distances = Distances(project("query", query, metric), project("gallery", gallery, metric))
-    result = distances.points.new_empty(len(query), len(gallery))
+    distances = Distances(
+        project("query", query, metric), project("gallery", gallery, metric), unit=is_cosine(metric)
+    )
+    result = distances.gallery.new_empty(len(query), len(gallery))
     for rows, block in reranked_blocks(distances, settings):
         torch.add(block, 1 - settings.original_weight, out=result[rows]).clamp_(0, 1)
     return result

@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reid_layers.evaluation.ids import as_count, is_junk
+from reid_layers.evaluation.ids import is_junk, seeded
 from reid_layers.matching.inputs import ArrayLike, as_array, as_codes, as_ids
-
-MAX_SEED = 2**32 - 1
 
 
 class Split(NamedTuple):
@@ -41,8 +39,7 @@ def prid2011_split(labels: ArrayLike, cameras: ArrayLike, *, seed: int = 0) -> S
     paired = np.intersect1d(labels[first], labels[second])
     if len(paired) < 2:
         raise ValueError(f"labels must have two or more people in both cameras, got {len(paired)}")
-    # NumPy freezes RandomState's stream, and no other.
-    order = np.random.RandomState(as_count("seed", seed, 0, MAX_SEED)).permutation(len(paired))
+    order = seeded(seed).permutation(len(paired))
     train = np.isin(labels, paired[order[: len(paired) // 2]])
     parts = train, first & ~train & np.isin(labels, paired), second & ~train
     return Split(*(torch.from_numpy(np.flatnonzero(part)) for part in parts))

@@ -72,4 +72,4 @@ def test_too_many_images_are_refused(monkeypatch):
 
 
 def test_market_1501_gives_torchreids_figure(market):
-    assert evaluate(*market, rerank=True).mean_ap == pytest.approx(0.89406, abs=2e-3)
+    assert evaluate(*market, rerank=True).mean_ap == pytest.approx(0.89487, abs=1e-4)

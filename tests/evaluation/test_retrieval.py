@@ -114,6 +114,13 @@ def test_form_and_scale_of_the_embeddings_change_nothing(change):
     assert_follows_definition(ranking, oracle.distances(query, gallery, "euclidean"), ids)
 
 
+def test_cosines_that_float32_would_round_to_1_keep_their_order():
+    query, gallery, *ids = people(dtype=torch.float32)
+    query, gallery = query + 3000, gallery + 3000
+    expected = evaluate_distances(oracle.distances(query, gallery), *ids)
+    assert evaluate(query, gallery, *ids).mean_ap == pytest.approx(expected.mean_ap, abs=2e-3)
+
+
 @pytest.mark.parametrize("dtype", [str, bytes, object, np.float32, np.int8])
 def test_form_of_the_ids_changes_nothing(dtype):
     query, gallery, *ids = people()
@@ -121,12 +128,13 @@ def test_form_of_the_ids_changes_nothing(dtype):
     assert_follows_definition(ranking, oracle.distances(query, gallery), ids)
 
 
-def test_autocast_changes_nothing_and_inputs_are_left_alone(device):
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_autocast_changes_nothing_and_inputs_are_left_alone(device, metric):
     arguments = on(device, people(300, 900, 64, noise=3, dtype=torch.float32))
     copies = [x.clone() for x in arguments]
     with torch.autocast(device.type, torch.bfloat16), torch.inference_mode():
-        ranking = evaluate(*arguments, metric="euclidean", rerank=True)
-    assert ranking.mean_ap == evaluate(*arguments, metric="euclidean", rerank=True).mean_ap
+        ranking = evaluate(*arguments, metric=metric, rerank=True)
+    assert ranking.mean_ap == evaluate(*arguments, metric=metric, rerank=True).mean_ap
     torch.testing.assert_close(arguments, copies, rtol=0, atol=0)
 
 
