@@ -1,5 +1,6 @@
 """CMC, mAP, re-ranking, the papers' protocols, and pictures of the results."""
 
+from reid_layers.evaluation.pictures import save_cmc_plot, save_ranked_sheet
 from reid_layers.evaluation.ranking import Ranking
 from reid_layers.evaluation.reranking import Reranking
 from reid_layers.evaluation.retrieval import evaluate, evaluate_distances, reranked_distances
@@ -13,4 +14,6 @@ __all__ = [
     "evaluate_distances",
     "prid2011_split",
     "reranked_distances",
+    "save_cmc_plot",
+    "save_ranked_sheet",
 ]

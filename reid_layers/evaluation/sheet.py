@@ -26,6 +26,15 @@ class Tile(NamedTuple):
     frame: Colour | None = None
 
 
+def sheet_format(path: PathLike) -> str:
+    from PIL import Image
+
+    kind = Image.registered_extensions().get(Path(path).suffix.lower(), "")
+    if kind not in Image.SAVE:
+        raise ValueError(f"{path} must end in the suffix of an image format, such as .png or .jpg")
+    return kind
+
+
 def save_sheet(
     path: PathLike,
     rows: Sequence[Sequence[Tile | None]],
@@ -38,9 +47,7 @@ def save_sheet(
     from matplotlib import get_data_path
     from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-    suffix = Path(path).suffix.lower()
-    if Image.registered_extensions().get(suffix) not in Image.SAVE:
-        raise ValueError(f"{path} must end in the suffix of an image format, such as .png or .jpg")
+    kind = sheet_format(path)
     columns = max([len(column_titles), *map(len, rows)])
     if len(rows) * columns > MAX_TILES:
         raise ValueError(f"a sheet holds at most {MAX_TILES:,} tiles, got {len(rows)} x {columns}")
@@ -93,7 +100,7 @@ def save_sheet(
             sheet.paste(ImageOps.pad(crop, size, color=_BACKDROP), (x + _FRAME, y + _FRAME))
             write(tile.caption, x + framed_width / 2, y + framed_height + 1, step_x - 2, "ma")
     with written_whole(path) as scratch:
-        sheet.save(scratch, Image.registered_extensions()[suffix])
+        sheet.save(scratch, kind)
 
 
 def _text_height(texts: Sequence[str]) -> int:
