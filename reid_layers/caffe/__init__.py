@@ -1,0 +1,25 @@
+"""Caffe models as torch modules, with no Caffe installed."""
+
+from reid_layers.caffe.caffemodel import read_blob
+from reid_layers.caffe.definition import Layer
+from reid_layers.caffe.dgd import DGD_PREPROCESSING, Embedder, dgd_embedder, load_dgd
+from reid_layers.caffe.loader import load
+from reid_layers.caffe.net import Net
+from reid_layers.caffe.preprocessing import Preprocessing
+from reid_layers.caffe.sources import prototxt_path
+from reid_layers.caffe.table import Recipe, register
+
+__all__ = [
+    "DGD_PREPROCESSING",
+    "Embedder",
+    "Layer",
+    "Net",
+    "Preprocessing",
+    "Recipe",
+    "dgd_embedder",
+    "load",
+    "load_dgd",
+    "prototxt_path",
+    "read_blob",
+    "register",
+]

@@ -1,0 +1,172 @@
+"""Reads a net's definition: upgrades older forms, and keeps the layers of one phase."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any
+
+from reid_layers.caffe import schema, text
+from reid_layers.files import PathLike
+
+Shape = tuple[int, ...]
+PHASES = ("train", "test")
+# The other V1 names only change from SNAKE_CASE to CamelCase.
+IRREGULAR_TYPES = {
+    name.lower(): name for name in ("AbsVal", "ArgMax", "BNLL", "LRN", "MVN", "ReLU", "TanH")
+} | {"softmax_loss": "SoftmaxWithLoss", "hdf5_data": "HDF5Data", "hdf5_output": "HDF5Output"}
+# Settings of other forks that choose how to compute, not what.
+HARMLESS_FIELDS = {"engine", "mem_param", "cudnn_math_override", "cudnn_convolution_algo_seeker"}
+
+
+class CaffeError(ValueError):
+    """A problem that already names its file."""
+
+
+@dataclass(eq=False)
+class Layer:
+    """One layer of a prototxt, as a table entry sees it.
+
+    Attributes:
+        proto: The parsed layer, with blocks such as `proto.convolution_param`.
+        shapes: Each bottom's declared shape, or None behind a data layer that declares none.
+        saved: The shapes of the layer's blobs in the weights file.
+    """
+
+    proto: Any
+    file: PathLike
+    unknown: dict[str, list[Any]] = field(default_factory=dict)
+    shapes: list[Shape | None] = field(default_factory=list)
+    saved: list[Shape] = field(default_factory=list)
+    net_phase: str = "test"
+    python_path: PathLike | None = None
+
+    @property
+    def name(self) -> str:
+        return self.proto.name
+
+    @property
+    def type(self) -> str:
+        return self.proto.type
+
+    @property
+    def phase(self) -> str | None:
+        """The phase that the layer is pinned to, if any."""
+        return schema.choice(self.proto, "phase") if self.proto.HasField("phase") else None
+
+    def option(self, name: str, default: Any = None) -> Any:
+        """Claims a field that the schema lacks, such as "upsample_param.scale".
+
+        A list as the default asks for all the values of a repeated field.
+        """
+        if name not in self.unknown:
+            return default
+        values = self.unknown.pop(name)
+        return values if isinstance(default, list) else values[-1]
+
+    def shape(self, bottom: int = 0) -> Shape:
+        if (shape := self.shapes[bottom]) is None:
+            raise ValueError(
+                "its size depends on an input whose shape the file does not declare. "
+                "Give input_shapes (--input-shape)"
+            )
+        return shape
+
+    def channels(self) -> int:
+        """The size of the first bottom's axis 1; failing that, of the first saved vector."""
+        if self.shapes[0] is None and self.saved:
+            return max(self.saved[0], default=1)
+        return (*self.shape(), 1, 1)[1]
+
+    @contextmanager
+    def blamed(self, file: PathLike | None = None) -> Iterator[None]:
+        """Puts the file and the layer into any error."""
+        try:
+            yield
+        except CaffeError:
+            raise
+        except (ValueError, RuntimeError, IndexError, OverflowError) as error:
+            problem = str(error).partition("\n")[0]
+            raise CaffeError(f"{file or self.file}: layer {self.name!r}: {problem}") from error
+
+
+def refuse_unknown(unknown: dict[str, list[Any]]) -> None:
+    fields = [
+        f"{name}: {values[0]}"
+        for name, values in unknown.items()
+        if HARMLESS_FIELDS.isdisjoint(name.split("."))
+    ]
+    if fields:
+        raise ValueError(f"unknown fields or values could change the result: {', '.join(fields)}")
+
+
+def read_layers(
+    path: PathLike, phase: str, stages: Iterable[str], level: int | None
+) -> list[Layer]:
+    """The layers that the rules keep, in today's form. Net-level inputs become an Input layer."""
+    if phase not in PHASES:
+        raise ValueError(f"phase must be 'train' or 'test', got {phase!r}")
+    net, unknown = text.parse(path, "Net")
+    try:
+        if {"base_lr", "lr_policy"} & unknown[()].keys():
+            raise ValueError("this is a solver, not a net")
+        refuse_unknown(unknown[()])
+        if net.layer and net.layers:
+            raise ValueError("it mixes `layer` with the older `layers`")
+        if not (net.layer or net.layers):
+            raise ValueError("it defines no layers")
+        layers = [Layer(_input_layer(net), path)] if net.input else []
+    except ValueError as error:
+        raise CaffeError(f"{path}: {error}") from None
+    layers += [Layer(proto, path, unknown["layer", i]) for i, proto in enumerate(net.layer)]
+    layers += [_upgraded(old, path, unknown["layers", i]) for i, old in enumerate(net.layers)]
+    state = phase, {*net.state.stage, *stages}, net.state.level if level is None else level
+    if not (kept := [layer for layer in layers if _is_kept(layer, *state)]):
+        raise CaffeError(f"{path}: no layer is left in the {phase} phase")
+    return kept
+
+
+def _input_layer(net: Any) -> Any:
+    layer = schema.new("Layer", name="input", type="Input", top=net.input)
+    if net.input_dim and (net.input_shape or len(net.input_dim) != 4 * len(net.input)):
+        raise ValueError("each input takes four input_dim, or one input_shape")
+    layer.input_param.shape.extend(net.input_shape)
+    for start in range(0, len(net.input_dim), 4):
+        layer.input_param.shape.add(dim=net.input_dim[start : start + 4])
+    return layer
+
+
+def _upgraded(old: Any, path: PathLike, unknown: dict[str, list[Any]]) -> Layer:
+    if any(name.startswith("layer.") for name in unknown):
+        raise CaffeError(f"{path} has the V0 form of 2013; run Caffe's upgrade_net_proto_text")
+    v1_only = "type", "param", "blob_share_mode", "blobs_lr", "weight_decay"
+    shared = {key.name: value for key, value in old.ListFields() if key.name not in v1_only}
+    proto = schema.new("Layer", **shared)
+    kind = schema.choice(old, "type")
+    proto.type = IRREGULAR_TYPES.get(kind, kind.title().replace("_", ""))
+    proto.type = unknown.pop("type", [proto.type])[-1]
+    for values in zip_longest(old.param, old.blob_share_mode, old.blobs_lr, old.weight_decay):
+        names = "name", "share_mode", "lr_mult", "decay_mult"
+        proto.param.add(**dict(zip(names, values, strict=True)))
+    return Layer(proto, path, unknown)
+
+
+def _is_kept(layer: Layer, phase: str, stages: set[str], level: int) -> bool:
+    def holds(rule: Any) -> bool:
+        return (
+            (not rule.HasField("phase") or schema.choice(rule, "phase") == phase)
+            and (not rule.HasField("min_level") or level >= rule.min_level)
+            and (not rule.HasField("max_level") or level <= rule.max_level)
+            and stages.issuperset(rule.stage)
+            and stages.isdisjoint(rule.not_stage)
+        )
+
+    with layer.blamed():
+        # A misspelt rule would change which layers are used at all.
+        rules = ("include", "exclude", "phase")
+        refuse_unknown({k: v for k, v in layer.unknown.items() if k.startswith(rules)})
+        if layer.proto.include and layer.proto.exclude:
+            raise ValueError("it has both include and exclude rules")
+    if layer.proto.include:
+        return any(map(holds, layer.proto.include))
+    return not any(map(holds, layer.proto.exclude))

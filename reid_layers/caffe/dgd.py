@@ -1,0 +1,58 @@
+"""The Domain Guided Dropout (DGD) network of Xiao et al., CVPR 2016."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from reid_layers.caffe.definition import CaffeError, read_layers
+from reid_layers.caffe.loader import load
+from reid_layers.caffe.net import Net
+from reid_layers.caffe.preprocessing import Preprocessing, as_images
+from reid_layers.files import PathLike
+
+DGD_PREPROCESSING = Preprocessing(size=(160, 64), crop=(144, 56), mean=(102, 102, 101), mirror=True)
+
+
+def load_dgd(prototxt: PathLike, caffemodel: PathLike | None = None) -> Net:
+    """Any form of the DGD net, trainable, up to its 256 features before the ReLU."""
+    layers = read_layers(prototxt, "test", (), None)
+    names = [layer.name for layer in layers]
+    if "fc7" not in names:
+        raise CaffeError(f"{prototxt} is not a DGD net: it has no layer 'fc7'")
+    last = names.index("fc7")
+    while last + 1 < len(layers) and layers[last + 1].type in ("BN", "BatchNorm", "Scale"):
+        last += 1
+    net = load(prototxt, caffemodel, until=names[last])
+    net.preprocessing = {net.inputs[0]: DGD_PREPROCESSING}
+    return net
+
+
+class Embedder(nn.Module):
+    """Turns images into features with a net of one input, in batches."""
+
+    def __init__(self, net: Net, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.net, self.preprocessing = net.for_inference(), preprocessing
+        self.eval()
+
+    def forward(
+        self, images: Iterable[Any], *, order: str | None = None, batch_size: int = 64
+    ) -> Tensor:
+        """(N, features) from image files, PIL images, or uint8 arrays in the given `order`."""
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be above 0, got {batch_size}")
+        like, remaining, features = next(self.parameters()), iter(as_images(images)), []
+        while batch := list(islice(remaining, batch_size)):
+            features.append(self.net(self.preprocessing(batch, order=order).to(like)))
+        if not features:
+            raise ValueError("images is empty")
+        return torch.cat(features)
+
+
+def dgd_embedder(prototxt: PathLike, caffemodel: PathLike) -> Embedder:
+    """Embeds images as DGD's evaluation does. Compare the features by Euclidean distance."""
+    net = load_dgd(prototxt, caffemodel)
+    return Embedder(net, net.preprocessing[net.inputs[0]])

@@ -1,0 +1,134 @@
+"""Loads a Caffe model as a torch module."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from reid_layers.caffe import inputs, sizes
+from reid_layers.caffe.builder import Builder, listed
+from reid_layers.caffe.caffemodel import read_blob
+from reid_layers.caffe.definition import CaffeError, Shape, read_layers
+from reid_layers.caffe.graph import Graph
+from reid_layers.caffe.net import LoadedNet
+from reid_layers.caffe.preprocessing import Preprocessing
+from reid_layers.caffe.weights import Weights
+from reid_layers.files import PathLike
+
+Mean = PathLike | Sequence[float]
+
+
+def load(
+    prototxt: PathLike,
+    caffemodel: PathLike | None = None,
+    *,
+    phase: str = "test",
+    outputs: Sequence[str] | None = None,
+    until: str | None = None,
+    python_path: PathLike | None = None,
+    finetune: bool = False,
+    ignore: Iterable[str] = (),
+    matrix: Any = None,
+    mean: Mean | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    stages: Iterable[str] = (),
+    level: int | None = None,
+) -> LoadedNet:
+    """Builds the net of a prototxt, with the weights of a caffemodel or else from its fillers.
+
+    Data layers become inputs, and layers that the outputs do not need are left out.
+
+    Args:
+        phase: "test" or "train". It picks the layers, and sets the module's mode.
+        outputs: The blobs to return. By default, those that no layer reads, and the losses.
+        until: End the net after the layer of this name.
+        python_path: The folder from which the net's own Python layers may be imported.
+        finetune: Let layers that the caffemodel lacks start from their fillers.
+        ignore: Saved layers to leave out.
+        matrix: M for a TripletMahaLoss layer: an array, or a text file from `numpy.savetxt`.
+        mean: A .binaryproto file or BGR values, for the first input's preprocessing.
+        input_shapes: Shapes for inputs, in place of those that the file declares or lacks.
+        stages, level: The state that include and exclude rules test.
+    """
+    layers = read_layers(prototxt, phase, _names(stages), level)
+    for layer in layers:
+        layer.net_phase, layer.python_path = phase, python_path
+    graph = Graph(layers, None if outputs is None else _names(outputs), until)
+    weights = Weights(layers, caffemodel, _names(ignore))
+    shapes, preprocessing = _describe_inputs(graph, input_shapes or {}, mean, caffemodel is None)
+    builder = Builder(graph, weights, shapes)
+    if caffemodel is not None:
+        _check_coverage(builder, finetune)
+    net = builder.build()
+    net.inputs = tuple(graph.names[value] for value in graph.inputs)
+    net.outputs = tuple(name for name, _ in graph.outputs)
+    net.input_shapes = {graph.names[v]: shape for v in graph.inputs if (shape := shapes[v])}
+    net.loss_weights, net.preprocessing = graph.loss_weights, preprocessing
+    net.blob_names = graph.names
+    return net.train(phase == "train")
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _describe_inputs(
+    graph: Graph, given: Mapping[str, Sequence[int]], mean: Mean | None, guess: bool
+) -> tuple[dict[int, Shape | None], dict[str, Preprocessing]]:
+    names = [graph.names[value] for node in graph.sources for value in node.tops]
+    if unknown := set(given) - set(names):
+        raise ValueError(f"input_shapes must name inputs among {names}, got {listed(unknown)}")
+    batch = next((tuple(shape[:1]) for shape in given.values()), None)
+    shapes: dict[int, Shape | None] = {}
+    preprocessing = {}
+    for layer, _, tops in graph.sources:
+        with layer.blamed():
+            steps = inputs.preprocessing(layer)
+            if mean is not None and tops[0] == graph.inputs[0]:
+                declared = inputs.declared_shapes(layer, None, guess=False)[0]
+                steps = _with_mean(steps, mean, given.get(graph.names[tops[0]], declared))
+            if steps and tops[0] in graph.inputs:
+                preprocessing[graph.names[tops[0]]] = steps
+            for value, shape in zip(
+                tops, inputs.declared_shapes(layer, steps, guess=guess), strict=True
+            ):
+                name = graph.names[value]
+                # A new batch size for one input holds for the others.
+                shape = batch + shape[1:] if batch and shape and layer.type != "Input" else shape
+                shapes[value] = shape = tuple(given[name]) if name in given else shape
+                if shape is not None and value in graph.inputs:
+                    sizes.check_shape(f"the input {name!r}", shape)
+    return shapes, preprocessing
+
+
+def _with_mean(
+    steps: Preprocessing | None, mean: Mean, shape: Sequence[int] | None
+) -> Preprocessing:
+    values = read_blob(mean) if isinstance(mean, str | os.PathLike) else tuple(map(float, mean))
+    if steps:
+        return dataclasses.replace(steps, mean=values)
+    steps = Preprocessing(mean=values)
+    if shape is None or len(shape) != 4:
+        return steps
+    if steps.channels not in (None, shape[1]):
+        raise ValueError(f"mean has {steps.channels} channels, but the input has {shape[1]}")
+    # A deploy file only declares the final size. Training cropped it from the mean image's size.
+    size = shape[2], shape[3]
+    change: dict[str, Any] = {"crop" if steps.resized_to else "size": size}
+    return dataclasses.replace(steps, gray=shape[1] == 1, **change)
+
+
+def _check_coverage(builder: Builder, finetune: bool) -> None:
+    weights, fresh = builder.weights, builder.fresh_layers()
+    if fresh and not any(weights.blobs(part.layer) for part in builder.parts.values()):
+        raise CaffeError(
+            f"{weights.path} has no weights for any layer of {fresh[0].file}, such as "
+            f"{listed(layer.name for layer in fresh)}. Is it the right file, and whole?"
+        )
+    if fresh and not finetune:
+        raise CaffeError(
+            f"{weights.path} has no weights for {listed(layer.name for layer in fresh)} of "
+            f"{fresh[0].file}. If it is the right file, and whole, ask for finetune (--finetune) "
+            "to start them from their fillers"
+        )
+    weights.refuse_left_over(builder.graph, fresh)

@@ -1,0 +1,142 @@
+"""Turns images into a net's input, as Caffe's data layers do."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def as_images(images: Any) -> Iterable[Any]:
+    """Lets one image stand for a list of one."""
+    shape: Any = getattr(images, "shape", ())
+    is_array = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+    is_one = is_array or isinstance(images, str | os.PathLike) or hasattr(images, "convert")
+    return [images] if is_one else images
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """Resize, crop, subtract the mean, scale. The result has Caffe's channel order, BGR.
+
+    Attributes:
+        size: The (height, width) to resize to, bilinearly and without antialiasing.
+        crop: The (height, width) to cut out: the centre, or anywhere in training. 0 keeps an axis.
+        mean: Values on the scale of 0 to 255 for each channel, or a (channels, height, width) image
+            of the size before the crop. A string is the name of a mean file that was not found.
+        scale: Multiplies the result.
+        mirror: Flip half of the images in training.
+        gray: Make one channel.
+        zooms: In training, enlarge each image by one of these factors before the crop.
+    """
+
+    size: tuple[int, int] | None = None
+    crop: tuple[int, int] | None = None
+    mean: tuple[float, ...] | Tensor | str = ()
+    scale: float = 1.0
+    mirror: bool = False
+    gray: bool = False
+    zooms: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.mean, Tensor):
+            if self.mean.ndim < 2 or self.mean.shape[:-3].numel() != 1:
+                raise ValueError(f"mean must be one image, got shape {tuple(self.mean.shape)}")
+            image = self.mean.reshape(-1, *self.mean.shape[-2:])
+            is_flat = image.shape[1:] == (1, 1)
+            object.__setattr__(self, "mean", tuple(image.flatten().tolist()) if is_flat else image)
+
+    @property
+    def channels(self) -> int | None:
+        """How many channels the result has, if that can be told."""
+        if self.gray:
+            return 1
+        is_telling = isinstance(self.mean, Tensor | tuple) and len(self.mean) > 1
+        return len(self.mean) if is_telling or isinstance(self.mean, Tensor) else None
+
+    @property
+    def resized_to(self) -> tuple[int, int] | None:
+        """`size`, or else the size of the mean image."""
+        if self.size is None and isinstance(self.mean, Tensor):
+            return self.mean.shape[1], self.mean.shape[2]
+        return self.size
+
+    @property
+    def output_size(self) -> tuple[int, int] | None:
+        crop, size = self.crop or (0, 0), self.resized_to or (0, 0)
+        result = crop[0] or size[0], crop[1] or size[1]
+        return result if all(result) else None
+
+    def __call__(
+        self, images: Iterable[Any], *, order: str | None = None, training: bool = False
+    ) -> Tensor:
+        """A float batch from image files, PIL images, or (height, width, channels) uint8 arrays.
+
+        Args:
+            order: "rgb" or "bgr". Colour arrays need it, since nothing else tells.
+            training: Crop, mirror and zoom at random, from torch's generator.
+        """
+        if isinstance(self.mean, str):
+            raise ValueError(
+                f"the mean file {self.mean!r} was not found. Put it beside the prototxt, "
+                "or give mean= (--mean)"
+            )
+        prepared = [
+            self._prepare(self._pixels(image, order), training) for image in as_images(images)
+        ]
+        if len({image.shape for image in prepared}) != 1:
+            raise ValueError("images must be one or more, and of one size if they are not resized")
+        return torch.from_numpy(np.stack(prepared)).permute(0, 3, 1, 2).contiguous()
+
+    def _pixels(self, image: Any, order: str | None) -> np.ndarray:
+        import cv2
+
+        gray = self.channels == 1
+        if isinstance(image, str | os.PathLike):
+            encoded = np.fromfile(image, np.uint8)
+            mode = cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR
+            if not encoded.size or (pixels := cv2.imdecode(encoded, mode)) is None:
+                raise ValueError(f"{image} is not an image")
+            return pixels
+        if hasattr(image, "convert"):
+            image, order = image.convert("RGB"), "rgb"
+        pixels = np.ascontiguousarray(image)
+        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
+            raise ValueError(
+                "each of images must be a uint8 array of shape (height, width, 3) or "
+                f"(height, width), got {pixels.dtype} of shape {pixels.shape}"
+            )
+        if pixels.shape[2:] != (3,):
+            return pixels if gray else cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
+        if order not in ("rgb", "bgr"):
+            raise ValueError(f"order must be 'rgb' or 'bgr' when images are arrays, got {order!r}")
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if order == "rgb" else pixels
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY) if gray else pixels
+
+    def _prepare(self, pixels: np.ndarray, training: bool) -> np.ndarray:
+        import cv2
+
+        def draw(count: int) -> int:
+            return int(torch.randint(count, ()))
+
+        if size := self.resized_to:
+            pixels = cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_LINEAR)
+        if training and self.zooms:
+            zoom = self.zooms[draw(len(self.zooms))]
+            pixels = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_LINEAR)
+        values = np.atleast_3d(pixels).astype(np.float32)
+        if isinstance(self.mean, Tensor):
+            values -= self.mean.permute(1, 2, 0).numpy()
+        elif self.mean:
+            values -= np.array(self.mean, np.float32)
+        window = []
+        for have, want in zip(values.shape, self.crop or (0, 0), strict=False):
+            if (spare := have - (want or have)) < 0:
+                raise ValueError(f"an image of {values.shape[:2]} is smaller than crop {self.crop}")
+            start = draw(spare + 1) if training else spare // 2
+            window.append(slice(start, start + (want or have)))
+        values = values[tuple(window)] * np.float32(self.scale)
+        return values[:, ::-1] if training and self.mirror and draw(2) else values
