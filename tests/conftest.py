@@ -1,3 +1,4 @@
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,20 @@ from tests import cuda_emulation
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def one_thread():
+    @contextmanager
+    def limited():
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+    return limited
 
 
 @pytest.fixture(scope="session")
@@ -42,8 +57,10 @@ def backend(request, monkeypatch):
     """A device for each build of the kernels. "emulated" sends CPU tensors to the CUDA source."""
     if request.param == "cuda":
         return real_device("cuda")
-    kernels = native.Kernels(getattr(native.module, request.param, native.CPU.module))
     if request.param == "emulated":
         kernels = native.Kernels(request.getfixturevalue("emulated_cuda"), on_gpu=True)
+    else:
+        kernels = native.Kernels(getattr(native.module, request.param))
+        monkeypatch.setattr(native, "HOST", kernels)
     monkeypatch.setattr(native, "CPU", kernels)
     return torch.device("cpu")

@@ -19,7 +19,7 @@ struct Context {
   int threads;
   int device;
   void* stream;
-  // Tells Python the fraction done, and throws on Ctrl-C. Call it outside parallel regions.
+  // Tells Python the fraction done, and throws on Ctrl-C. Only the calling thread may use it.
   std::function<void(double)> report;
 };
 

@@ -3,8 +3,15 @@
 #pragma once
 
 #include <cstring>
+#include <memory>
 
 #include "common/kernel.h"
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#define REID_UNROLL _Pragma("GCC unroll 16")
 
 namespace reid {
 inline namespace REID_ISA {
@@ -69,6 +76,65 @@ template <class T>
 REID_SHARED T max_lanes(Vector<T> value) {
   return fold_lanes<T>(value, [](auto a, auto b) { return a > b ? a : b; });
 }
+
+// One bit for each lane in which a > b.
+template <class V>
+REID_SHARED unsigned lanes_above(V a, V b) {
+  [[maybe_unused]] constexpr bool kFloat = sizeof a[0] == 4;
+#if defined(__AVX512F__)
+  return kFloat ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_GT_OQ)
+                : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_GT_OQ);
+#elif defined(__AVX2__)
+  return kFloat ? _mm256_movemask_ps(__m256(a > b)) : _mm256_movemask_pd(__m256d(a > b));
+#elif defined(__SSE2__)
+  return kFloat ? _mm_movemask_ps(__m128(a > b)) : _mm_movemask_pd(__m128d(a > b));
+#else
+  unsigned bits = 0;
+  for (unsigned lane = 0; lane < sizeof a / sizeof a[0]; ++lane)
+    bits |= (a[lane] > b[lane]) << lane;
+  return bits;
+#endif
+}
+
+// Stops the compiler from loading a vector again for each of its uses.
+template <class V>
+REID_SHARED V in_register(V value) {
+#ifdef __SSE2__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
+// An array that starts on a cache line, and is all zeros at first.
+template <class T>
+class Aligned {
+ public:
+  explicit Aligned(size_t size) : size_(size), storage_(new T[size + kLine / sizeof(T)]()) {
+    data_ = storage_.get() + -reinterpret_cast<uintptr_t>(storage_.get()) % kLine / sizeof(T);
+  }
+
+  T* data() { return data_; }
+  size_t size() const { return size_; }
+  void clear() { std::memset(data_, 0, size_ * sizeof(T)); }
+
+ private:
+  static constexpr size_t kLine = 64;
+  size_t size_;
+  std::unique_ptr<T[]> storage_;
+  T* data_;
+};
+
+// While this lives, its thread rounds denormals to 0; x86 can be a hundred times slower on them.
+class [[maybe_unused]] FlushDenormals {
+#ifdef __SSE2__
+ public:
+  FlushDenormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
+  ~FlushDenormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
 
 }  // namespace REID_ISA
 }  // namespace reid

@@ -1,3 +1,14 @@
 """Identities across cameras."""
 
-__all__: list[str] = []
+from reid_layers.matching.calibration import calibrate_threshold
+from reid_layers.matching.identities import Matching, match, match_scores
+from reid_layers.matching.quality import MatchQuality, match_quality
+
+__all__ = [
+    "MatchQuality",
+    "Matching",
+    "calibrate_threshold",
+    "match",
+    "match_quality",
+    "match_scores",
+]

@@ -63,16 +63,16 @@ def project(name: str, embeddings: torch.Tensor, metric: Metric) -> torch.Tensor
         raise ValueError(f"{name} has NaN or infinity in row {_first_row(~largest.isfinite())}")
     if isinstance(metric, str):
         return _unit_length(name, vectors, largest) if cosine else vectors
-    with torch.no_grad():
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            matrix = metric.matrix
-            if len(matrix) != vectors.shape[1]:
-                raise ValueError(
-                    f"{name} must have the metric's width, {len(matrix)}, got {vectors.shape[1]}"
-                )
-            if not matrix.isfinite().all():
-                raise ValueError("metric has NaN or infinity in its matrix")
-            return metric.transform(vectors.to(matrix)).to(vectors)
+    full_precision = torch.autocast(next(metric.parameters()).device.type, enabled=False)
+    with torch.no_grad(), full_precision:
+        matrix = metric.matrix
+        if len(matrix) != vectors.shape[1]:
+            raise ValueError(
+                f"{name} must have the metric's width, {len(matrix)}, got {vectors.shape[1]}"
+            )
+        if not matrix.isfinite().all():
+            raise ValueError("metric has NaN or infinity in its matrix")
+        return metric.transform(vectors.to(matrix.device)).to(vectors)
 
 
 def pool(name: str, vectors: torch.Tensor, groups: np.ndarray, metric: Metric) -> torch.Tensor:

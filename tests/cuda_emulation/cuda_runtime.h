@@ -7,6 +7,7 @@
 #include <barrier>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <thread>
@@ -29,7 +30,11 @@ using std::isfinite, std::isnan, std::max, std::min;
 
 namespace emulation {
 
-constexpr size_t kSharedBytes = 99 * 1024;  // the least that a supported GPU with sm_80 or up has
+// By default the least that any GPU from sm_80 on has. Less sends small tests down the large paths.
+inline size_t shared_bytes() {
+  const char* asked = std::getenv("EMULATED_SHARED_BYTES");
+  return asked ? std::atol(asked) : 99 * 1024;
+}
 
 struct Block {
   std::barrier<> everyone;
@@ -69,6 +74,7 @@ auto exchange(T value, Read read) {
 inline void __syncthreads() { emulation::block->everyone.arrive_and_wait(); }
 inline void __syncwarp() { emulation::sync_warp(); }
 inline void __threadfence() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <class T>
@@ -87,6 +93,22 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
     for (unsigned lane = 0; lane < 32; ++lane) bits |= unsigned{posted(lane)} << lane;
     return bits;
   });
+}
+
+inline int __syncthreads_or(int vote) {
+  static std::atomic<int> any;
+  if (vote) any = 1;
+  __syncthreads();
+  const int result = any;
+  __syncthreads();
+  if (emulation::rank == 0) any = 0;
+  __syncthreads();
+  return result;
+}
+
+template <class T>
+T atomicExch(T* target, T value) {
+  return std::atomic_ref(*target).exchange(value);
 }
 
 template <class T>
@@ -114,7 +136,7 @@ inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline cudaError_t cudaFuncSetAttribute(auto, int, int) { return cudaSuccess; }
 
 inline cudaError_t cudaDeviceGetAttribute(int* bytes, int, int) {
-  *bytes = emulation::kSharedBytes;
+  *bytes = emulation::shared_bytes();
   return cudaSuccess;
 }
 
@@ -127,7 +149,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, auto kernel, au
   const dim3 grid = gridDim = config->gridDim, size = blockDim = config->blockDim;
   const unsigned count = size.x * size.y * size.z, blocks = grid.x * grid.y * grid.z;
   if (count > 1024 || std::max(grid.y, grid.z) > 65535 ||
-      config->dynamicSmemBytes > emulation::kSharedBytes) {
+      config->dynamicSmemBytes > emulation::shared_bytes()) {
     return cudaErrorInvalidConfiguration;
   }
   std::deque<emulation::Block> states;

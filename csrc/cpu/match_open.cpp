@@ -1,0 +1,67 @@
+// Identities where anyone may be missing from any camera.
+#include "cpu/search/chains.h"
+#include "cpu/search/linkage.h"
+#include "cpu/search/open_set.h"
+#include "cpu/simd.h"
+
+namespace reid {
+namespace {
+
+// With too little budget for this many descents, shaking costs more than it finds.
+constexpr int kMinDescents = 6;
+
+// The tensors are those of Network and CandidateGraph; `offsets` may be None. identities: (N,).
+void match_open(const Context& context, Tensor rows, Tensor offsets, Tensor first_free,
+                Tensor bands, Tensor partners, Tensor gains, double effort, Tensor identities) {
+  const int size = rows.size(0);
+  const Network network{size,
+                        first_free.data<int>(),
+                        bands.data<int>(),
+                        rows.data<float>(),
+                        offsets.data<float>(),
+                        static_cast<int>(rows.size(1))};
+  CandidateGraph graph(partners.data<int>(), gains.data<float>(), gains.size(0), size,
+                       gains.size(2));
+  const double work = effort * (1e7 + 5e4 * size + 50.0 * graph.edges());
+
+  Partition partition;
+  float typical_gain = 0;
+  {
+    Linkage linkage(network);
+    const std::vector<Link> links = graph.take_links();
+    if (!links.empty()) typical_gain = links[std::min<size_t>(links.size() / 2, size)].gain;
+    linkage.follow(links);
+    context.report(0.1);
+    linkage.join_crowded(graph, work / 8);
+    partition.identity = linkage.identities();
+    partition.renumber(size);
+  }
+
+  auto polish = [&](double limit, auto report) {
+    OpenSetSearch search(network, graph, partition, typical_gain, size > 8192 ? context.threads : 1,
+                         kChains);
+    int moves = 0;
+    search.polish([&] {
+      report(std::min(1.0, search.work() / limit));
+      return search.work() < limit || moves++ < gains.size(0);
+    });
+    partition = search.best();
+    return search.work();
+  };
+  const double descent = polish(work, [&](double done) { context.report(0.15 + 0.15 * done); });
+  if (graph.edges() > 0 && kMinDescents * descent < work) {
+    std::vector<OpenSetSearch> chains;
+    for (int seed = 0; seed < kChains; ++seed) {
+      chains.emplace_back(network, graph, partition, typical_gain, 1, seed);
+    }
+    run_chains(chains, {work - 2 * descent, effort * 3}, context.threads,
+               [&](double done) { context.report(0.3 + 0.6 * done); });
+    partition = chains[0].best();
+    polish(2 * descent, [&](double done) { context.report(0.9 + 0.1 * done); });
+  }
+  std::copy(partition.identity.begin(), partition.identity.end(), identities.data<int64_t>());
+}
+REID_CPU_KERNEL(match_open);
+
+}  // namespace
+}  // namespace reid

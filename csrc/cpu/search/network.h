@@ -1,0 +1,122 @@
+// The observations of an open-set problem, and what joining two groups of them would gain.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "cpu/simd.h"
+
+namespace reid {
+inline namespace REID_ISA {
+
+constexpr int kMaxBands = 32;
+constexpr float kForbidden = -std::numeric_limits<float>::infinity();
+
+// Observations that may share an identity, in ascending order.
+struct Group {
+  const int* members;
+  int size;
+  uint32_t bands;    // a bit for each band that a member is in
+  const float* sum;  // of the members' vectors
+  float offset;      // and of their offsets
+};
+
+// Observations are sorted by camera, then by start. So those that observation i rules out (its
+// camera's, or the ones that overlap it in time) come right after it, and end before first_free[i].
+// A band is a run of cameras: one camera each, up to kMaxBands of them.
+struct Network {
+  int size;
+  const int* first_free;
+  const int* band;
+  // With offsets, gain(i, j) = rows[i] . rows[j] + offsets[i] + offsets[j]. Else it is rows[i][j].
+  const float* rows;
+  const float* offsets;
+  int width;
+
+  const float* row(int observation) const { return rows + size_t(observation) * width; }
+  // Floats that `group` needs for a sum.
+  int sum_width() const { return offsets ? width : 0; }
+
+  Group group(const int* members, int count, float* __restrict sum) const {
+    Group result{members, count, 0, nullptr, 0};
+    for (int k = 0; k < count; ++k) result.bands |= 1u << band[members[k]];
+    if (!offsets || count == 0) return result;
+    for (int k = 0; k < count; ++k) result.offset += offsets[members[k]];
+    result.sum = row(members[0]);
+    for (int k = 1; k < count; ++k) {
+      add(result.sum, row(members[k]), sum);
+      result.sum = sum;
+    }
+    return result;
+  }
+
+  void add(const float* a, const float* b, float* sum) const {
+    int d = 0;
+    for (const int end = width - kLanes<float>; d <= end; d += kLanes<float>) {
+      store(sum + d, load(a + d) + load(b + d));
+    }
+    for (; d < width; ++d) sum[d] = a[d] + b[d];
+  }
+
+  bool compatible(const Group& a, const Group& b) const {
+    if (!(a.bands & b.bands)) return true;
+    for (int i = 0, j = 0; i < a.size && j < b.size;) {
+      const int x = a.members[i], y = b.members[j];
+      if (x < y ? y < first_free[x] : x < first_free[y]) return false;
+      ++(x < y ? i : j);
+    }
+    return true;
+  }
+
+  // The sum of score - threshold over the pairs between two groups. Adds its cost to `work`.
+  float gain(const Group& a, const Group& b, int64_t& work) const {
+    work += 8;
+    if (!compatible(a, b)) return kForbidden;
+    if (offsets) {
+      work += width / 8;
+      return dot(a.sum, b.sum) + b.size * a.offset + a.size * b.offset;
+    }
+    work += 2 * int64_t(a.size) * b.size;
+    float total = 0;
+    for (int i = 0; i < a.size; ++i) {
+      const float* gains = row(a.members[i]);
+      for (int j = 0; j < b.size; ++j) total += gains[b.members[j]];
+    }
+    return total;
+  }
+
+  // The same over the pairs inside one group.
+  double value(const int* members, int count, float* sum, int64_t& work) const {
+    double total = 0;
+    Group before = group(members, 1, nullptr);
+    for (int k = 1; k < count; ++k) {
+      const Group next = group(members + k, 1, nullptr);
+      before.bands = 0;
+      total += gain(next, before, work);
+      ++before.size;
+      if (!offsets) continue;
+      add(before.sum, next.sum, sum);
+      before.sum = sum;
+      before.offset += next.offset;
+    }
+    return total;
+  }
+
+ private:
+  float dot(const float* a, const float* b) const {
+    constexpr int kStep = kLanes<float>;
+    Vector<float> even = {}, odd = {};
+    int d = 0;
+    for (const int end = width - 2 * kStep; d <= end; d += 2 * kStep) {
+      even += load(a + d) * load(b + d);
+      odd += load(a + d + kStep) * load(b + d + kStep);
+    }
+    float total = sum_lanes<float>(even + odd);
+    for (; d < width; ++d) total += a[d] * b[d];
+    return total;
+  }
+};
+
+}  // namespace REID_ISA
+}  // namespace reid

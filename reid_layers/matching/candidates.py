@@ -1,0 +1,91 @@
+"""Each observation's best partners in each band of cameras, without the whole score matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from reid_layers import native
+from reid_layers.matching.observations import Observations
+from reid_layers.matching.scoring import Points
+
+TILE = 1024
+DEVICE_TILE_ELEMENTS = 1 << 26
+# Lists share this many slots, so a small problem keeps every pair; each has at least the minimum.
+SLOTS = 2_000_000
+MIN_SLOTS_PER_OBSERVATION = 64
+MIN_DEPTH = 3
+
+
+class Candidates(NamedTuple):
+    """Both are (bands, N, depth). Lists fill from the front, and an empty slot has a gain of 0."""
+
+    partners: torch.Tensor
+    gains: torch.Tensor
+
+
+class _Collector:
+    def __init__(self, observations: Observations, offsets: torch.Tensor) -> None:
+        bands = observations.bands
+        self.network = offsets, torch.from_numpy(observations.first_free), torch.from_numpy(bands)
+        self.lists = _empty_lists(observations)
+        shape = self.lists.gains.shape[:2]
+        self.state = torch.zeros(shape, dtype=torch.float32), torch.zeros(shape, dtype=torch.int32)
+
+    def add(self, tile: torch.Tensor, row: int, column: int) -> None:
+        native.HOST.keep_candidates(tile, row, column, *self.network, *self.lists, *self.state)
+
+
+def _empty_lists(observations: Observations) -> Candidates:
+    sizes = np.bincount(observations.bands)
+    slots = max(SLOTS // observations.size, MIN_SLOTS_PER_OBSERVATION)
+    # One slot past the band's size shows the search that nothing was left out.
+    depth = min(max(slots // len(sizes), MIN_DEPTH), int(sizes.max()) + 1)
+    shape = (len(sizes), observations.size, depth)
+    return Candidates(
+        torch.zeros(shape, dtype=torch.int32), torch.zeros(shape, dtype=torch.float32)
+    )
+
+
+def from_gains(gains: torch.Tensor, observations: Observations) -> Candidates:
+    collector = _Collector(observations, gains.new_zeros(len(gains)))
+    collector.add(gains, 0, 0)
+    return collector.lists
+
+
+def from_points(points: Points, observations: Observations, report: native.Progress) -> Candidates:
+    """For float32 points whose scores are gains."""
+    if not points.vectors.is_cpu:
+        return _by_top_k(points, observations, report)
+    collector = _Collector(observations, points.offsets)
+    size, vectors = observations.size, points.vectors
+    buffer = vectors.new_empty(min(TILE, size) ** 2)
+    for row in range(0, size, TILE):
+        rows = vectors[row : row + TILE]
+        for column in range(int(observations.first_free[row : row + TILE].min()), size, TILE):
+            columns = vectors[column : column + TILE]
+            tile = buffer[: len(rows) * len(columns)].view(len(rows), len(columns))
+            collector.add(torch.mm(rows, columns.T, out=tile), row, column)
+        report(1 - (1 - (row + len(rows)) / size) ** 2)
+    return collector.lists
+
+
+def _by_top_k(points: Points, observations: Observations, report: native.Progress) -> Candidates:
+    """Selects on the points' device, since copying scores out would cost more than making them."""
+    lists = _empty_lists(observations)
+    size, device = observations.size, points.vectors.device
+    index = torch.arange(size, device=device)
+    first_free = torch.from_numpy(observations.first_free).to(device)
+    ends = np.bincount(observations.bands).cumsum().tolist()
+    for band, (begin, end) in enumerate(zip([0, *ends], ends, strict=False)):
+        columns, depth = slice(begin, end), min(lists.gains.shape[2], end - begin)
+        step = max(1, DEVICE_TILE_ELEMENTS // (end - begin))
+        for row in range(0, size, step):
+            rows = slice(row, row + step)
+            clash = index[columns] < first_free[rows, None]
+            clash &= index[rows, None] < first_free[columns]
+            best = points.take(rows).scores(points.take(columns)).masked_fill_(clash, 0).topk(depth)
+            lists.partners[band, rows, :depth] = best.indices + begin
+            lists.gains[band, rows, :depth] = best.values.clamp_(min=0)
+        report(end / size)
+    return lists

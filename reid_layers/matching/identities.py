@@ -1,0 +1,186 @@
+"""Who is who across a camera network."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from reid_layers import native
+from reid_layers.matching import scoring, search
+from reid_layers.matching.inputs import ArrayLike, as_finite, as_matrix, check_limit, widened
+from reid_layers.matching.observations import Observations, observe
+from reid_layers.matching.scoring import Metric, Points
+
+MAX_ROWS = 20_000_000
+MAX_WIDTH = 131_072
+MAX_OBSERVATIONS = 2_000_000
+# For `match_scores` and complete=True, which hold every score.
+MAX_DENSE_OBSERVATIONS = 32_768
+MAX_COMPLETE_CAMERAS = 1_000
+MAX_EFFORT = 1_000
+
+
+class Matching(NamedTuple):
+    """`identities` is (N,) int64, numbered from 0 by first appearance: equal numbers mean the same
+    person. It is a tensor on the input's device, or a NumPy array if the input was no tensor.
+    `objective` is the sum of score - threshold over the pairs of observations that share one.
+    """
+
+    identities: Any
+    objective: float
+
+
+def _checked_threshold(threshold: float | None, complete: bool, spans: ArrayLike) -> float | None:
+    if complete:
+        if threshold is not None:
+            raise ValueError(f"complete=True takes no threshold, got threshold={threshold!r}")
+        if spans is not None:
+            raise ValueError("complete=True takes no spans: it has everyone once in each camera")
+        return None
+    if threshold is None:
+        raise ValueError(
+            "give threshold=, or complete=True if every camera sees everyone. "
+            "calibrate_threshold(embeddings, labels, cameras) finds a threshold from labelled "
+            "people, and a trained checkpoint carries its own"
+        )
+    return as_finite("threshold", threshold)
+
+
+def _checked_effort(effort: float) -> float:
+    if not 0 < as_finite("effort", effort) <= MAX_EFFORT:
+        raise ValueError(f"effort must be above 0 and at most {MAX_EFFORT}, got {effort}")
+    return float(effort)
+
+
+def _check_complete(observations: Observations) -> None:
+    counts = np.bincount(observations.cameras)
+    check_limit("cameras", len(counts), MAX_COMPLETE_CAMERAS, "values with complete=True")
+    if len(counts) and counts.min() != counts.max():
+        raise ValueError(
+            "complete=True needs as many observations in every camera, but cameras has "
+            f"between {counts.min()} and {counts.max()}; give a threshold instead"
+        )
+
+
+def _result(identities: np.ndarray, objective: float, like: ArrayLike) -> Matching:
+    _, first, codes = np.unique(identities, return_index=True, return_inverse=True)
+    numbered = first.argsort().argsort()[codes]
+    if isinstance(like, torch.Tensor):
+        return Matching(torch.from_numpy(numbered).to(like.device), objective)
+    return Matching(numbered, objective)
+
+
+def read_embeddings(embeddings: ArrayLike) -> torch.Tensor:
+    matrix = as_matrix("embeddings", embeddings)
+    check_limit("embeddings", len(matrix), MAX_ROWS, "rows")
+    check_limit("embeddings", matrix.shape[1], MAX_WIDTH, "columns")
+    return matrix
+
+
+def observed_points(matrix: torch.Tensor, observations: Observations, metric: Metric) -> Points:
+    """One point for each observation, in their order."""
+    check_limit("embeddings", observations.size, MAX_OBSERVATIONS, "observations")
+    vectors = scoring.project("embeddings", matrix, metric)
+    if observations.pooled:
+        vectors = scoring.pool("embeddings", vectors, observations.of_row, metric)
+    else:
+        vectors = vectors.index_select(0, torch.from_numpy(observations.rows).to(vectors.device))
+    return scoring.as_points("embeddings", vectors, metric)
+
+
+def match(
+    embeddings: ArrayLike,
+    cameras: ArrayLike,
+    *,
+    threshold: float | None = None,
+    complete: bool = False,
+    metric: Metric = "cosine",
+    tracks: ArrayLike = None,
+    spans: ArrayLike = None,
+    effort: float = 1.0,
+    progress: native.Progress | None = None,
+) -> Matching:
+    """Gives each row an identity, with no contradiction between any cameras.
+
+    The search maximises the sum of `score - threshold` over the pairs that share an identity, with
+    at most one observation of an identity in each camera. It is repeatable, but the problem is
+    NP-hard, so it promises no optimum.
+
+    Args:
+        embeddings: (N, D), a tensor on any device or an array.
+        cameras: (N,) integers or text, in any order.
+        threshold: the score above which a pair is likelier one person than two.
+        complete: everyone is in every camera (CADL's equation 1). It replaces `threshold`.
+        metric: "cosine"; or "euclidean" or a `MahalanobisMetric`, whose score is minus the squared
+            distance.
+        tracks: (N,) track numbers within each camera. The rows of a track are pooled.
+        spans: (N, 2), each row's start and end, both included. Observations of one camera may then
+            share an identity unless they overlap. A track lasts from its first start to last end.
+        effort: scales the search's budget.
+        progress: called with the fraction done.
+
+    >>> match([[1, 0], [0, 1], [0.1, 1], [-1, 0]], [7, 7, 9, 9], threshold=0.5).identities
+    array([0, 1, 1, 2])
+    """
+    threshold, effort = _checked_threshold(threshold, complete, spans), _checked_effort(effort)
+    report = progress or float
+    matrix = read_embeddings(embeddings)
+    observations = observe(len(matrix), cameras, tracks, spans)
+    if complete:
+        limit = MAX_DENSE_OBSERVATIONS
+        check_limit("embeddings", observations.size, limit, "observations with complete=True")
+        _check_complete(observations)
+    points = observed_points(matrix, observations, metric)
+    if observations.size == 0:
+        return _result(observations.of_row, 0.0, embeddings)
+    if threshold is None:
+        scores, order = points.scores(points).cpu(), np.arange(observations.size)
+        found = search.search_scores(scores, order, observations, None, math.inf, effort, report)
+    else:
+        found = search.search_points(points, observations, threshold, effort, report)
+    objective = search.total_of_points(points, found, threshold or 0.0)
+    report(1.0)
+    return _result(found[observations.of_row], objective, embeddings)
+
+
+def match_scores(
+    scores: ArrayLike,
+    cameras: ArrayLike,
+    *,
+    threshold: float | None = None,
+    complete: bool = False,
+    spans: ArrayLike = None,
+    effort: float = 1.0,
+    progress: native.Progress | None = None,
+) -> Matching:
+    """`match` for a symmetric (N, N) matrix of scores, in which -inf forbids a pair.
+
+    >>> scores = [[0, 0.9, 0.8], [0.9, 0, 0.1], [0.8, 0.1, 0]]
+    >>> match_scores(scores, [0, 1, 2], threshold=0.5).identities
+    array([0, 0, 1])
+    """
+    threshold, effort = _checked_threshold(threshold, complete, spans), _checked_effort(effort)
+    report = progress or float
+    check_limit("scores", max(np.shape(scores)[:1], default=0), MAX_DENSE_OBSERVATIONS, "rows")
+    matrix = as_matrix("scores", scores)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"scores must be square, got shape {tuple(matrix.shape)}")
+    observations = observe(len(matrix), cameras, spans=spans)
+    if complete:
+        _check_complete(observations)
+    if observations.size == 0:
+        return _result(observations.of_row, 0.0, scores)
+    # The halves of a matrix product differ by rounding, and by more in half precision.
+    tolerance = 2e-2 if matrix.element_size() == 2 else 2e-3
+    matrix = widened(matrix.cpu()).contiguous()
+    found = search.search_scores(
+        matrix, observations.rows, observations, threshold, tolerance, effort, report
+    )[observations.of_row]
+    objective = search.total_of_scores(matrix, found, threshold or 0.0)
+    if objective == -math.inf:
+        raise ValueError(
+            "found no complete matching that avoids the -inf pairs of scores; give a threshold"
+        )
+    report(1.0)
+    return _result(found, objective, scores)

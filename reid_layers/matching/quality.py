@@ -1,0 +1,78 @@
+"""How well identities agree with labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reid_layers.matching.inputs import ArrayLike, as_array, as_codes, as_ids
+from reid_layers.matching.observations import Observations, observe
+
+UNKNOWN = -1
+
+
+class MatchQuality(NamedTuple):
+    """Fractions, over pairs of observations from different cameras."""
+
+    precision: float
+    recall: float
+    f1: float
+
+    @classmethod
+    def from_counts(cls, right: int, found: int, true: int) -> "MatchQuality":
+        return cls(
+            right / found if found else 1.0,
+            right / true if true else 1.0,
+            2 * right / (found + true) if found + true else 1.0,
+        )
+
+
+def _combined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.unique(first * (second.max(initial=0) + 1) + second, return_inverse=True)[1]
+
+
+def _pairs(groups: np.ndarray) -> int:
+    sizes = np.bincount(groups)
+    return int(sizes @ (sizes - 1)) // 2
+
+
+def cross_camera_pairs(groups: np.ndarray, cameras: np.ndarray) -> int:
+    return _pairs(groups) - _pairs(_combined(groups, cameras))
+
+
+def observed_labels(labels: ArrayLike, observations: Observations) -> np.ndarray:
+    """A code for each observation's commonest known label, or UNKNOWN if it has none."""
+    ids = as_ids("labels", labels, len(observations.of_row))
+    known = ~np.isin(ids, ["-1", ""]) if ids.dtype.kind in "UT" else ids != UNKNOWN
+    codes, owners = np.unique(ids[known], return_inverse=True)[1], observations.of_row[known]
+    votes = _combined(owners, codes)
+    ranked = np.lexsort((codes, -np.bincount(votes)[votes], owners))
+    voted, first = np.unique(owners[ranked], return_index=True)
+    result = np.full(observations.size, UNKNOWN)
+    result[voted] = codes[ranked[first]]
+    return result
+
+
+def quality_of(identities: np.ndarray, labels: np.ndarray, cameras: np.ndarray) -> MatchQuality:
+    """For codes, one for each observation."""
+    known = labels != UNKNOWN
+    identities, labels, cameras = identities[known], labels[known], cameras[known]
+    groupings = _combined(identities, labels), identities, labels
+    return MatchQuality.from_counts(*(cross_camera_pairs(group, cameras) for group in groupings))
+
+
+def match_quality(
+    identities: ArrayLike, labels: ArrayLike, cameras: ArrayLike, *, tracks: ArrayLike = None
+) -> MatchQuality:
+    """Precision, recall and F1 over cross-camera pairs of observations.
+
+    A track counts once, under its commonest label. Rows labelled -1, or with empty text, are
+    left out.
+
+    >>> match_quality([0, 0, 1], [5, 5, 5], [1, 2, 3])
+    MatchQuality(precision=1.0, recall=0.3333333333333333, f1=0.5)
+    """
+    rows = as_array("identities", identities).size
+    found = as_codes("identities", identities, rows)
+    observations = observe(rows, cameras, tracks)
+    people = observed_labels(labels, observations)
+    return quality_of(found[observations.rows], people, observations.cameras)
