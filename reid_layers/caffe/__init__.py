@@ -6,11 +6,12 @@ from reid_layers.caffe.dgd import DGD_PREPROCESSING, Embedder, dgd_embedder, loa
 from reid_layers.caffe.loader import load
 from reid_layers.caffe.net import Net
 from reid_layers.caffe.preprocessing import Preprocessing
-from reid_layers.caffe.sources import prototxt_path
+from reid_layers.caffe.sources import PYTHON_LAYERS, prototxt_path
 from reid_layers.caffe.table import Recipe, register
 
 __all__ = [
     "DGD_PREPROCESSING",
+    "PYTHON_LAYERS",
     "Embedder",
     "Layer",
     "Net",

@@ -5,6 +5,8 @@ from pathlib import Path
 from reid_layers.files import PathLike
 
 PACKAGE = Path(__file__).parents[1]
+# The folder to put on the PYTHONPATH of real Caffe, for the module reid_caffe_layers.
+PYTHON_LAYERS = PACKAGE / "caffe" / "pycaffe"
 # Protobuf reads no more.
 LARGEST_FILE = 2**31 - 1
 FOREIGN_FILES = {

@@ -1,0 +1,156 @@
+// Runs a converted Caffe net for inference, all of its layers in one call.
+#include "cpu/network/convolution.h"
+#include "cpu/network/normalization.h"
+#include "cpu/network/windows.h"
+#include "cpu/simd.h"
+
+namespace reid {
+namespace {
+
+// Moves a blob between the caller's layout, channels first, and the arena's.
+template <bool IntoArena, class Outer>
+void transpose(const Map map, const Batch& batch, Outer* outer) {
+  constexpr int64_t kBlock = 256;
+  const int64_t pixels = map.pixels(), blocks = ceil_div(pixels, kBlock);
+  const int64_t cost = std::min(pixels, kBlock) * map.channels / 2;
+  batch.for_each(batch.images * blocks, cost, [&](int64_t task) {
+    const int64_t image = task / blocks, first = task % blocks * kBlock;
+    const int64_t count = std::min(kBlock, pixels - first);
+    for (int64_t channel = 0; channel < map.channels; ++channel) {
+      Outer* const plane = outer + (image * map.channels + channel) * pixels + first;
+      float* const inner = batch.at(map) + (image * pixels + first) * map.pitch + channel;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) {
+        if constexpr (IntoArena) {
+          inner[i * map.pitch] = plane[i];
+        } else {
+          plane[i] = inner[i * map.pitch];
+        }
+      }
+    }
+  });
+}
+
+void copy_pixels(const float* source, const Map& in, float* target, const Map& out) {
+  if (in.pitch == in.channels && out.pitch == in.channels) {
+    std::copy_n(source, in.width * in.channels, target);
+    return;
+  }
+  for (int64_t x = 0; x < in.width; ++x, source += in.pitch, target += out.pitch) {
+    int64_t channel = 0;
+    for (; channel + kWidth <= in.channels; channel += kWidth) {
+      store(target + channel, load(source + channel));
+    }
+    for (; channel < in.channels; ++channel) target[channel] = source[channel];
+  }
+}
+
+// Copies a map into some channels of another, or into the middle of a border of zeros.
+void copy(const Instruction& step, const Batch& batch) {
+  const Map in = step.in, out = step.out;
+  const int64_t length = out.width * out.pitch, side = step.padding.x * out.pitch;
+  batch.for_each(batch.images * out.height, out.width * in.channels / 4, [&](int64_t line) {
+    float* const target = batch.at(out) + line * length;
+    const int64_t y = line % out.height - step.padding.y;
+    if (y < 0 || y >= in.height) {
+      std::fill_n(target, length, 0.0f);
+      return;
+    }
+    const int64_t row = line / out.height * in.height + y;
+    std::fill_n(target, side, 0.0f);
+    copy_pixels(batch.at(in) + row * in.width * in.pitch, in, target + side, out);
+    std::fill_n(target + length - side, side, 0.0f);
+  });
+}
+
+// Stores combine(value, the other input's value, channel) for each pixel.
+template <class Combine>
+void pointwise(const Instruction& step, const Batch& batch, Combine combine) {
+  const Map in = step.in, other = step.other, out = step.out;
+  const int64_t cost = 2 * in.width * ceil_div(in.channels, kWidth);
+  batch.for_each(batch.images * in.height, cost, [&](int64_t line) {
+    const float *const first = batch.at(in), *const second = batch.at(other);
+    float* const target = batch.at(out);
+    for (int64_t pixel = line * in.width; pixel < (line + 1) * in.width; ++pixel) {
+      for (int64_t channel = 0; channel < in.channels; channel += kWidth) {
+        const Floats value = combine(load(first + pixel * in.pitch + channel),
+                                     load(second + pixel * other.pitch + channel), channel);
+        store(target + pixel * out.pitch + channel, finish(step, channel, value));
+      }
+    }
+  });
+}
+
+void execute(const Instruction& step, const Batch& batch) {
+  const float* const weights = step.weights;
+  switch (step.op) {
+    case Op::copy:
+      return copy(step, batch);
+    case Op::convolve:
+      return convolve(step, batch);
+    case Op::winograd:
+      return winograd(step, batch);
+    case Op::depthwise:
+      return depthwise(step, batch);
+    case Op::spread:
+      return spread(step, batch);
+    case Op::max_pool:
+      return max_pool(step, batch);
+    case Op::average_pool:
+      return average_pool(step, batch);
+    case Op::softmax:
+      return softmax(step, batch);
+    case Op::lrn:
+      return lrn(step, batch);
+    case Op::lrn_within:
+      return lrn_within(step, batch);
+    case Op::mvn:
+      return mvn(step, batch);
+    case Op::affine:
+      return pointwise(step, batch, [=](Floats a, Floats, int64_t channel) {
+        return a * load(weights + channel);
+      });
+    case Op::sum:
+      return pointwise(step, batch, [x = weights[0], y = weights[1]](Floats a, Floats b, int64_t) {
+        return a * x + b * y;
+      });
+    case Op::product:
+      return pointwise(step, batch, [](Floats a, Floats b, int64_t) { return a * b; });
+    default:
+      require(false, "the program has an unknown instruction");
+  }
+}
+
+// Sends the images through the program in groups of at most `group`. Each of the arena's rows
+// serves one group at a time: with several rows the threads take a group each, and with one row
+// they share each layer. `inputs` and `outputs` hold whole blobs, one after the other.
+void run_network(const Context& context, Tensor program, Tensor arena, Tensor inputs,
+                 Tensor outputs, int64_t images, int64_t group) {
+  require(program.size(1) * sizeof(int64_t) == sizeof(Instruction),
+          "the native module does not fit this source; run `pip install .` again");
+  const auto* const steps = reinterpret_cast<const Instruction*>(program.data<int64_t>());
+  const int workers = static_cast<int>(arena.size(0));
+  parallel_for(workers, ceil_div(images, group), [&](int64_t index, int worker) {
+    const int64_t first = index * group;
+    const Batch batch{arena.data<float>() + worker * arena.size(1), std::min(group, images - first),
+                      workers == 1 ? context.threads : 1};
+    for (const Instruction* step = steps; step < steps + program.size(0); ++step) {
+      const int64_t at = step->position * images + first * step->in.channels * step->in.pixels();
+      if (step->op == Op::load) {
+        transpose<true>(step->out, batch, inputs.data<float>() + at);
+      } else if (step->op == Op::store) {
+        transpose<false>(step->in, batch, outputs.data<float>() + at);
+      } else {
+        execute(*step, batch);
+      }
+    }
+  });
+}
+REID_CPU_KERNEL(run_network);
+
+// How many floats a vector holds, which decides how the weights are packed.
+void network_lanes(const Context&, Tensor lanes) { *lanes.data<int64_t>() = kWidth; }
+REID_CPU_KERNEL(network_lanes);
+
+}  // namespace
+}  // namespace reid

@@ -1,0 +1,157 @@
+"""Collects instructions, lays their feature maps out in one arena, and runs them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reid_layers import native
+from reid_layers.caffe.definition import Shape
+
+# In the order of csrc/cpu/network/instruction.h.
+OPS = (
+    *("load", "store", "copy", "convolve", "winograd", "depthwise", "spread", "max_pool"),
+    *("average_pool", "affine", "sum", "product", "softmax", "lrn", "lrn_within", "mvn"),
+)
+# How many floats a group of images may fill: it should stay in the cache, yet be large enough to
+# repay fetching the weights.
+GROUP_FLOATS = 2**16, 2**22
+CACHED_WEIGHTS = 2**20
+SLACK = 64
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+@dataclass(eq=False)
+class Map:
+    """One image's part of a blob. With `inside`, it lies in some of the channels of another."""
+
+    shape: Shape
+    pitch: int
+    inside: "Map | None" = None
+    first_channel: int = 0
+    offset: int = 0
+
+    @property
+    def size(self) -> Shape:
+        return self.shape[1:] or (1, 1)
+
+    @property
+    def root(self) -> "Map":
+        return self.inside.root if self.inside else self
+
+    @property
+    def start(self) -> int:
+        return self.first_channel + self.inside.start if self.inside else 0
+
+    def fields(self) -> list[int]:
+        return [self.root.offset, self.start, self.shape[0], *self.size, self.root.pitch]
+
+
+@dataclass
+class Instruction:
+    op: str
+    source: Map
+    target: Map
+    other: Map | None = None
+    kernel: Shape = (1, 1)
+    stride: Shape = (1, 1)
+    padding: Shape = (0, 0)
+    dilation: Shape = (1, 1)
+    groups: int = 1
+    position: int = 0
+    weights: Tensor | None = None
+    bias: Tensor | None = None
+    slope: Tensor | None = None
+
+    @property
+    def maps(self) -> tuple[Map, Map, Map]:
+        return self.source, self.other or self.source, self.target
+
+    def fields(self) -> list[int]:
+        window = *self.kernel, *self.stride, *self.padding, *self.dilation, self.groups
+        addresses = [
+            0 if x is None else x.data_ptr() for x in (self.weights, self.bias, self.slope)
+        ]
+        maps = [number for one in self.maps for number in one.fields()]
+        return [OPS.index(self.op), *maps, *window, self.position, *addresses]
+
+
+def _lay_out(instructions: Sequence[Instruction]) -> int:
+    """Gives each map the lowest place that is free while it lives. Returns the floats needed."""
+    last_use = {one.root: i for i, step in enumerate(instructions) for one in step.maps}
+    live: dict[Map, int] = {}
+    total = 0
+    for i, step in enumerate(instructions):
+        if (new := step.target.root) not in live:
+            length, new.offset = round_up(math.prod(new.size) * new.pitch, 16), 0
+            for old in sorted(live, key=lambda one: one.offset):
+                if new.offset + length > old.offset:
+                    new.offset = live[old]
+                else:
+                    break
+            live[new] = new.offset + length
+            total = max(total, live[new])
+        live = {one: end for one, end in live.items() if last_use[one] > i}
+    return total
+
+
+class Routine:
+    """A finished list of instructions, for any batch size.
+
+    Args:
+        arenas: Spare working memory. Calls take from the list and put back, so threads never share.
+    """
+
+    def __init__(
+        self, kernels: native.Kernels, instructions: list[Instruction], arenas: list[Tensor]
+    ) -> None:
+        self.kernels, self.arenas = kernels, arenas
+        # The program holds only the addresses of their tensors.
+        self.instructions = instructions
+        self.floats = _lay_out(instructions)
+        self.program = torch.tensor([step.fields() for step in instructions], device="cpu")
+        self.shapes = [step.source.shape for step in instructions if step.op == "store"]
+        self.counts = [math.prod(shape) for shape in self.shapes]
+        self.weight_count = sum(s.weights.numel() for s in instructions if s.weights is not None)
+        least, most = GROUP_FLOATS
+        self.group = max(1, min(max(least, self.weight_count), most) // self.floats)
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        first, threads = inputs[0], torch.get_num_threads()
+        images = first.shape[0]
+        # Threads take images of their own when that keeps all busy and costs little extra reading.
+        is_even = images % threads == 0 and self.weight_count <= CACHED_WEIGHTS
+        workers = threads if is_even or images >= 8 * threads else 1
+        rounds = -(-images // (self.group * workers))
+        group = -(-images // (rounds * workers))
+        joined = (
+            first.contiguous() if len(inputs) == 1 else torch.cat([x.flatten() for x in inputs])
+        )
+        is_single = len(self.shapes) == 1
+        outputs = first.new_empty(
+            (images, *self.shapes[0]) if is_single else images * sum(self.counts)
+        )
+        arena = self._arena(workers, group * self.floats + SLACK)
+        self.kernels.run_network(self.program, arena, joined, outputs, images, group)
+        self.arenas.append(arena)
+        if is_single:
+            return outputs
+        parts = outputs.split_with_sizes([images * count for count in self.counts])
+        return tuple(
+            [part.view(images, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        )
+
+    def _arena(self, rows: int, length: int) -> Tensor:
+        try:
+            arena = self.arenas.pop()
+            if arena.shape[0] == rows and arena.shape[1] >= length:
+                return arena
+        except IndexError:
+            pass
+        return torch.zeros(rows, length, dtype=torch.float32, device="cpu")

@@ -1,0 +1,134 @@
+"""Simplifies a net for inference: folds batch norm away, and drops the layers that do nothing."""
+
+import copy
+import operator
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from reid_layers.caffe import modules
+from reid_layers.caffe.modules.base import Module, aligned
+from reid_layers.caffe.net import LoadedNet, Net, Program, Step
+
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+class Affine(Module):
+    """A scale and a shift for each channel."""
+
+    def __init__(self, scale: Tensor, shift: Tensor) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(scale), nn.Parameter(shift)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 1:
+            return x * self.weight + self.bias
+        return torch.addcmul(aligned(self.bias, x), x, aligned(self.weight, x))
+
+
+class _LayerTracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return True
+
+
+def program_of(net: Net) -> Program:
+    """The steps of a loaded net, or of the `forward` in a converted model.py."""
+    if isinstance(net, LoadedNet):
+        return net.program
+    nodes = list(_LayerTracer().trace(net).nodes)
+    values = {node: i for i, node in enumerate(nodes)}
+    steps = []
+    for node in nodes:
+        calls_layer = node.op == "call_module" and node.target.partition(".")[0] == "layers"
+        if calls_layer and not node.kwargs and all(isinstance(a, fx.Node) for a in node.args):
+            parts = [user for user in node.users if user.target is operator.getitem]
+            tops = sorted(parts, key=lambda part: part.args[1]) or [node]
+            if parts and [top.args[1] for top in tops] != list(range(max(2, len(node.users)))):
+                raise ValueError(f"for_inference cannot follow how {node.target} is indexed")
+            bottoms = tuple(values[argument] for argument in node.args)
+            steps.append(
+                Step(node.target.partition(".")[2], bottoms, tuple(map(values.__getitem__, tops)))
+            )
+        elif node.op not in ("placeholder", "output") and not (
+            node.target is operator.getitem and node.args[0].op == "call_module"
+        ):
+            raise ValueError(
+                f"for_inference needs a forward that only calls layers, got {node.name}"
+            )
+    results = nodes[-1].args[0]
+    outputs = [results] if isinstance(results, fx.Node) else results
+    inputs = [values[node] for node in nodes if node.op == "placeholder"]
+    return Program(inputs, steps, [values[node] for node in outputs])
+
+
+def _scale_and_shift(module: Any) -> tuple[Tensor, Tensor] | None:
+    if type(module) in (modules.BN, modules.BatchNorm) and not module.in_training:
+        return module.scale_and_shift()
+    if type(module) in (modules.Scale, modules.Bias) and module.axis == 1:
+        weight, bias = getattr(module, "weight", None), module.bias
+        if type(module) is modules.Bias and bias is not None:
+            weight = torch.ones_like(bias)
+        if weight is not None and weight.ndim == 1:
+            return weight.detach(), torch.zeros_like(weight) if bias is None else bias.detach()
+    return None
+
+
+def _fold_into(module: Any, scale: Tensor, shift: Tensor) -> nn.Module | None:
+    """A module that also applies the scale and shift, if it is of a kind that can."""
+    is_dense = type(module) is modules.InnerProduct and module.axis == 1 and not module.transpose
+    if not (is_dense or type(module) in (*CONVOLUTIONS, Affine)) or len(module.weight) != len(
+        scale
+    ):
+        return None
+    # Other steps may use the same module.
+    folded = copy.copy(module)
+    folded._parameters = {}
+    folded.weight = nn.Parameter(module.weight * aligned(scale, module.weight, 0))
+    folded.bias = nn.Parameter(shift if module.bias is None else module.bias * scale + shift)
+    return folded
+
+
+@torch.no_grad()
+def folded(net: Net) -> tuple[nn.ModuleDict, Program]:
+    """Copies of the layers in test mode, and the steps that remain."""
+    program = program_of(net)
+    layers = copy.deepcopy(net.layers).eval()
+    uses = Counter([*program.outputs, *(v for step in program.steps for v in step.bottoms)])
+    dense_uses = Counter(
+        step.bottoms[0]
+        for step in program.steps
+        if type(dense := layers[step.key]) is modules.InnerProduct and dense.axis == 1
+    )
+    kept: list[tuple[Step, nn.Module]] = []
+    same: dict[int, int] = {}
+    # Where in `kept` a value is made, if only one step reads it.
+    makers: dict[int, int] = {}
+    for step in program.steps:
+        module: Any = layers[step.key]
+        step = step._replace(bottoms=tuple(same.get(value, value) for value in step.bottoms))
+        is_flatten = type(module) is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1)
+        is_implied = is_flatten and dense_uses[step.tops[0]] == uses[step.tops[0]]
+        if is_implied or type(module) in (nn.Dropout, modules.Detach):
+            same[step.tops[0]] = step.bottoms[0]
+            if uses[step.tops[0]] > 1:
+                makers.pop(step.bottoms[0], None)
+            continue
+        if affine := _scale_and_shift(module):
+            module, index = Affine(*affine), makers.get(step.bottoms[0])
+            if index is not None and (merged := _fold_into(kept[index][1], *affine)):
+                kept[index] = kept[index][0]._replace(tops=step.tops), merged
+                makers |= {step.tops[0]: index} if uses[step.tops[0]] == 1 else {}
+                continue
+        makers |= {step.tops[0]: len(kept)} if uses[step.tops[0]] == 1 else {}
+        kept.append((step, module))
+    result, steps = nn.ModuleDict(), []
+    for i, (step, module) in enumerate(kept):
+        key = step.key
+        while key in result and result[key] is not module:
+            key += f"_{i}"
+        result[key] = module
+        steps.append(step._replace(key=key))
+    outputs = [same.get(value, value) for value in program.outputs]
+    return result.eval().requires_grad_(False), Program(program.inputs, steps, outputs)

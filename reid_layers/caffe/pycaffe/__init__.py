@@ -1,0 +1,1 @@
+"""The folder to put on real Caffe's PYTHONPATH."""
