@@ -122,6 +122,9 @@ def batch_triplets(count: int, mining: str, device: str) -> Iterator[Row]:
 
 def run() -> Iterator[Row]:
     torch.manual_seed(0)
+    # Until it has freed a large block, as any training process soon has, glibc returns memory to
+    # the system after each call, and page faults then swamp every contender's small sizes.
+    torch.empty(30 << 20, dtype=torch.uint8)
     for device in devices():
         for measure in (mahalanobis, selection):
             for size in SIZES + OTHER_SIZES:

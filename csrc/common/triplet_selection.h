@@ -43,48 +43,96 @@ void selection_keys(const Context& context, Tensor anchor, Tensor positive, Tens
   });
 }
 
-template <class T>
-struct Move {
-  const T* sources[3];
-  T* targets[3];
+// Three tensors' rows on their way to three others. Half precision comes as int16.
+template <class Word>
+struct Transfer {
+  const Word* sources[3];
+  Word* targets[3];
   int64_t width;
-  const int64_t* origins;
-  int64_t* slots;
-  int64_t kept;
 
+  // Writes zeros if `from` is -1.
   template <class Team>
-  REID_ROW void operator()(Team team, int64_t row) const {
-    const int64_t origin = origins[row];
-    if (slots && team.owns(0) && slots[origin] == 0) slots[origin] = row < kept ? row : -1;
-    if (row >= kept) return;
+  REID_ROW void copy(Team team, int64_t from, int64_t to) const {
     for (int part = 0; part < 3; ++part) {
-      T* target = targets[part] + row * width;
-      if (origin < 0) {
+      Word* target = targets[part] + to * width;
+      if (from < 0) {
         team.each(width, [=](int64_t k) { target[k] = 0; });
       } else {
-        const T* source = sources[part] + origin * width;
+        const Word* source = sources[part] + from * width;
         team.each(width, [=](int64_t k) { target[k] = source[k]; });
       }
     }
   }
 };
 
-// Fills row i of each target from row origins[i] of its source, or with zeros where that is -1.
-// Given `slots`, it makes them the origins of the way back. Half precision comes as int16.
-void selection_move(const Context& context, Tensor anchor, Tensor positive, Tensor negative,
-                    Tensor origins, Tensor slots, Tensor to_anchor, Tensor to_positive,
-                    Tensor to_negative) {
-  auto move = [&](auto zero) {
-    using T = decltype(zero);
-    for_rows(context, origins.size(0), anchor.size(1),
-             Move<T>{{anchor.data<T>(), positive.data<T>(), negative.data<T>()},
-                     {to_anchor.data<T>(), to_positive.data<T>(), to_negative.data<T>()},
-                     anchor.size(1),
-                     origins.data<int64_t>(),
-                     slots.data<int64_t>(),
-                     to_anchor.size(0)});
+// Calls body(transfer, T{}), where T is the type of the keys.
+template <class Body>
+void dispatch_transfer(const Tensor (&from)[3], const Tensor (&to)[3], Body body) {
+  auto with = [&](auto word, auto key) {
+    using Word = decltype(word);
+    body(Transfer<Word>{{from[0].data<Word>(), from[1].data<Word>(), from[2].data<Word>()},
+                        {to[0].data<Word>(), to[1].data<Word>(), to[2].data<Word>()},
+                        from[0].size(1)},
+         key);
   };
-  anchor.holds<int16_t>() ? move(int16_t{}) : dispatch_float(anchor, move);
+  if (from[0].holds<int16_t>()) return with(int16_t{}, float{});
+  dispatch_float(from[0], [&](auto zero) { with(zero, zero); });
+}
+
+template <class Rows, class T>
+struct Pack {
+  Rows transfer;
+  const T* keys;
+  const int64_t* ranks;
+  int64_t count, kept;
+  int64_t* slots;
+
+  template <class Team>
+  REID_ROW void operator()(Team team, int64_t row) const {
+    auto ahead = [all = keys, own = keys[row], me = int(row)](int64_t j) {
+      return int((all[j] < own) | ((all[j] == own) & (int(j) < me)));
+    };
+    const int64_t rank = ranks ? ranks[row] : sum_of(team, count, ahead);
+    if (team.owns(0) && slots[row] == 0) slots[row] = rank < kept ? rank : -1;
+    if (rank < kept) transfer.copy(team, row, rank);
+  }
+};
+
+// Copies each triplet to the output row of its rank, if there is one, and notes that in its slot.
+// Without `ranks`, it finds them from the keys.
+void selection_pack(const Context& context, Tensor anchor, Tensor positive, Tensor negative,
+                    Tensor to_anchor, Tensor to_positive, Tensor to_negative, Tensor keys,
+                    Tensor ranks, Tensor slots) {
+  const int64_t count = anchor.size(0);
+  dispatch_transfer(
+      {anchor, positive, negative}, {to_anchor, to_positive, to_negative},
+      [&](auto transfer, auto key) {
+        using T = decltype(key);
+        for_rows(context, count, transfer.width,
+                 Pack<decltype(transfer), T>{transfer, keys.data<T>(), ranks.data<int64_t>(), count,
+                                             to_anchor.size(0), slots.data<int64_t>()});
+      });
+}
+
+template <class Rows>
+struct Unpack {
+  Rows transfer;
+  const int64_t* slots;
+
+  template <class Team>
+  REID_ROW void operator()(Team team, int64_t row) const {
+    transfer.copy(team, slots[row], row);
+  }
+};
+
+// The way back: each output row is the row in its slot, or zeros.
+void selection_unpack(const Context& context, Tensor anchor, Tensor positive, Tensor negative,
+                      Tensor to_anchor, Tensor to_positive, Tensor to_negative, Tensor slots) {
+  dispatch_transfer({anchor, positive, negative}, {to_anchor, to_positive, to_negative},
+                    [&](auto transfer, auto) {
+                      for_rows(context, slots.size(0), transfer.width,
+                               Unpack<decltype(transfer)>{transfer, slots.data<int64_t>()});
+                    });
 }
 
 }  // namespace

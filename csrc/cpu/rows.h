@@ -66,9 +66,9 @@ constexpr int64_t kElementsPerTask = 1 << 14;
 
 template <class Row>
 void for_rows(const Context& context, int64_t rows, int64_t width, const Row& body) {
-  // A few long tasks keep each thread on its own pages.
-  const int64_t grain =
-      std::max(kElementsPerTask / std::max<int64_t>(width, 1), rows / (4 * context.threads));
+  // With one task each, threads tend to get the rows that they had in the last kernel.
+  const int64_t grain = std::max(kElementsPerTask / std::max<int64_t>(width, 1),
+                                 ceil_div<int64_t>(rows, context.threads));
   parallel_ranges(context.threads, rows, grain, [&](int64_t begin, int64_t end, int) {
     const Row own = body;
     for (int64_t row = begin; row < end; ++row) own(Lanes{}, row);

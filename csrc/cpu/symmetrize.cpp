@@ -1,26 +1,67 @@
+#include <cstring>
+
 #include "common/kernel.h"
 #include "cpu/parallel.h"
 
 namespace reid {
 namespace {
 
-constexpr int64_t kTile = 32;
+template <class T>
+constexpr int64_t kTile = 512 / sizeof(T);
+
+// A 4 x 4 block, held in vector registers.
+template <class T>
+struct Quad {
+  typedef T Row __attribute__((vector_size(4 * sizeof(T))));
+  Row rows[4];
+
+  static REID_SHARED Quad load(const T* source, int64_t stride) {
+    Quad quad;
+    for (int k = 0; k < 4; ++k) std::memcpy(&quad.rows[k], source + k * stride, sizeof(Row));
+    return quad;
+  }
+
+  REID_SHARED void store(T* target, int64_t stride) const {
+    for (int k = 0; k < 4; ++k) std::memcpy(target + k * stride, &rows[k], sizeof(Row));
+  }
+
+  REID_SHARED Quad transposed() const {
+    const auto& [p, q, r, s] = rows;
+    const Row a{p[0], q[0], p[1], q[1]}, b{p[2], q[2], p[3], q[3]};
+    const Row c{r[0], s[0], r[1], s[1]}, d{r[2], s[2], r[3], s[3]};
+    return {{Row{a[0], a[1], c[0], c[1]}, Row{a[2], a[3], c[2], c[3]}, Row{b[0], b[1], d[0], d[1]},
+             Row{b[2], b[3], d[2], d[3]}}};
+  }
+};
 
 // Mirrors one pair of tiles through a buffer, so that the matrix is only touched along its rows.
 template <class T>
 void symmetrize_tiles(const T* matrix, int64_t size, T scale, int64_t top, int64_t left, T* out) {
-  const int64_t rows = std::min(kTile, size - top), columns = std::min(kTile, size - left);
-  T tile[kTile][kTile];
+  constexpr int64_t stride = kTile<T> + 4;
+  const int64_t rows = std::min(kTile<T>, size - top), columns = std::min(kTile<T>, size - left);
+  const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+  T lower[kTile<T> * stride];
   for (int64_t j = 0; j < columns; ++j) {
-    for (int64_t i = 0; i < rows; ++i) tile[i][j] = matrix[(left + j) * size + top + i];
+    std::copy_n(matrix + (left + j) * size + top, rows, lower + j * stride);
+  }
+  for (int64_t i = 0; i < whole_rows; i += 4) {
+    for (int64_t j = 0; j < whole_columns; j += 4) {
+      const int64_t at = (top + i) * size + left + j;
+      Quad<T> sum = Quad<T>::load(matrix + at, size);
+      const Quad<T> mirrored = Quad<T>::load(lower + j * stride + i, stride).transposed();
+      for (int k = 0; k < 4; ++k) sum.rows[k] = scale * (sum.rows[k] + mirrored.rows[k]);
+      sum.store(out + at, size);
+      sum.transposed().store(lower + j * stride + i, stride);
+    }
   }
   for (int64_t i = 0; i < rows; ++i) {
-    const int64_t at = (top + i) * size + left;
-    for (int64_t j = 0; j < columns; ++j) tile[i][j] = scale * (tile[i][j] + matrix[at + j]);
-    for (int64_t j = 0; j < columns; ++j) out[at + j] = tile[i][j];
+    for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j) {
+      const int64_t at = (top + i) * size + left + j;
+      out[at] = lower[j * stride + i] = scale * (matrix[at] + lower[j * stride + i]);
+    }
   }
   for (int64_t j = 0; j < columns; ++j) {
-    for (int64_t i = 0; i < rows; ++i) out[(left + j) * size + top + i] = tile[i][j];
+    std::copy_n(lower + j * stride, rows, out + (left + j) * size + top);
   }
 }
 
@@ -31,12 +72,11 @@ void symmetrize(const Context& context, Tensor matrix, double scale, Tensor out)
     using T = decltype(zero);
     const T* source = matrix.data<T>();
     T* target = out.data<T>();
-    parallel_ranges(size > 4 * kTile ? context.threads : 1, size, kTile,
-                    [&](int64_t top, int64_t, int) {
-                      for (int64_t left = top; left < size; left += kTile) {
-                        symmetrize_tiles(source, size, T(scale), top, left, target);
-                      }
-                    });
+    parallel_ranges(context.threads, size, kTile<T>, [&](int64_t top, int64_t, int) {
+      for (int64_t left = top; left < size; left += kTile<T>) {
+        symmetrize_tiles(source, size, T(scale), top, left, target);
+      }
+    });
   });
 }
 REID_CPU_KERNEL(symmetrize);

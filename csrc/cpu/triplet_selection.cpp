@@ -7,7 +7,8 @@ namespace reid {
 namespace {
 
 REID_CPU_KERNEL(selection_keys);
-REID_CPU_KERNEL(selection_move);
+REID_CPU_KERNEL(selection_pack);
+REID_CPU_KERNEL(selection_unpack);
 
 }  // namespace
 }  // namespace reid

@@ -6,7 +6,8 @@ namespace reid {
 namespace {
 
 REID_CUDA_KERNEL(selection_keys);
-REID_CUDA_KERNEL(selection_move);
+REID_CUDA_KERNEL(selection_pack);
+REID_CUDA_KERNEL(selection_unpack);
 
 }  // namespace
 }  // namespace reid

@@ -137,6 +137,8 @@ class CameraSampler(_ShardedSampler):
     ) -> None:
         codes, _ = _encode("labels", labels)
         camera_codes, names = _encode("cameras", cameras, len(codes))
+        if len(names) < 2:
+            raise ValueError(f"cameras must hold at least 2 different ones, got {names.tolist()}")
         self._groups = _Groups(codes * len(names) + camera_codes)
         # The group of each person in each camera, or -1.
         table = np.full((codes.max() + 1, len(names)), -1)

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from reid_layers import native
 from reid_layers.ops import arguments
-from reid_layers.ops.differentiable import kernels, only_for_backward, register_gradient
-from reid_layers.ops.library import define
+from reid_layers.ops.differentiable import Pass, differentiable, kernels, only_for_backward
 from reid_layers.ops.memory import empty
 from reid_layers.reference import batch_triplet_loss as reference
 
@@ -111,14 +110,14 @@ def _backward_fake(grad: Tensor, embeddings: Tensor, *rest: Any) -> tuple[Tensor
     return embeddings.new_empty(count, width), embeddings.new_empty(width, width if rest[-1] else 0)
 
 
-_forward_op = define(
+_FORWARD = Pass(
     "batch_triplet_loss(Tensor embeddings, Tensor? matrix, Tensor labels, Tensor? cameras, "
     "float margin, str mining, bool squared, bool over_active) "
     "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _forward_fake,
 )
-_backward_op = define(
+_BACKWARD = Pass(
     "_batch_triplet_loss_backward(Tensor grad, Tensor embeddings, Tensor? matrix, Tensor scale, "
     "Tensor centred, Tensor slopes, Tensor partners, bool for_matrix) -> (Tensor, Tensor)",
     _backward,
@@ -131,15 +130,15 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     only_for_backward(ctx, *output[1:])
 
 
-def _differentiate(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, backward: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if grad is None:
         return (None,) * 8
     for_matrix = ctx.needs_input_grad[1]
-    to_embeddings, to_matrix = _backward_op(grad, *ctx.saved_tensors, for_matrix)
+    to_embeddings, to_matrix = backward(grad, *ctx.saved_tensors, for_matrix)
     return to_embeddings, to_matrix if for_matrix else None, *(None,) * 6
 
 
-register_gradient(_forward_op, _backward_op, _save, _differentiate)
+_apply = differentiable(_FORWARD, _BACKWARD, _save, _gradients)
 
 
 def check_options(margin: float, mining: str, reduction: str) -> None:
@@ -176,6 +175,6 @@ def batch_triplet_loss(
     cameras = None if cameras is None else _beside(cameras, embeddings)
     options = margin, mining, squared, reduction == "mean_active"
     if native.kernels_for(embeddings) is not None:
-        return _forward_op(embeddings, matrix, labels, cameras, *options)[:2]
+        return _apply(embeddings, matrix, labels, cameras, *options)[:2]
     with arguments.without_autocast(embeddings):
         return reference.batch_triplet_loss(embeddings, labels, cameras, matrix, *options)

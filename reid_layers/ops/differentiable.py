@@ -1,31 +1,71 @@
-"""Joins an operator to its backward operator."""
+"""Makes a differentiable operator from a forward and a backward pass."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from reid_layers import native
-from reid_layers.ops.library import LIBRARY
+from reid_layers.ops.library import LIBRARY, define
+
+_PLAIN = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, float, str})
 
 
-def register_gradient(
-    op: Any, backward_op: Any, save: Callable[..., None], backward: Callable[..., Any]
-) -> None:
-    """Makes `op` differentiable once.
+class Pass(NamedTuple):
+    schema: str
+    run: Callable[..., Any]
+    fake: Callable[..., Any]
 
-    `backward_op` must take the inputs that the gradient depends on, even those it does not read:
+
+def _unobserved(inputs: Sequence[Any]) -> bool:
+    """Whether no tracer, dispatch mode or tensor subclass needs to see this call."""
+    return (
+        not torch.compiler.is_compiling()
+        and _PLAIN.issuperset(map(type, inputs))
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch.jit.is_tracing()
+    )
+
+
+def differentiable(
+    forward: Pass, backward: Pass, save: Callable[..., None], gradients: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Registers both operators, and returns a function that calls the first.
+
+    `save(ctx, inputs, output)` keeps what `gradients(ctx, backward, *grads)` needs. The backward
+    pass must take the inputs that the gradient depends on, even those that it does not read:
     otherwise a second derivative would pass it by, and be wrong rather than refused.
+
+    Plain eager calls skip the dispatcher, which costs more than the kernels on a small batch.
     """
+    forward_op, backward_op = define(*forward), define(*backward)
+    stem = forward.schema.partition("(")[0]
+
+    def run_backward(*inputs: Any) -> Any:
+        direct = not torch.is_grad_enabled() and _unobserved(inputs)
+        return (backward.run if direct else backward_op)(*inputs)
+
+    def differentiate(ctx: Any, *grads: Tensor) -> Any:
+        return gradients(ctx, run_backward, *grads)
 
     def refuse(ctx: Any, *grads: Tensor) -> None:
-        raise RuntimeError(
-            f"{op.name()} has no second derivative; its twin in reid_layers.reference has"
-        )
+        raise RuntimeError(f"{stem} has no second derivative; the one in reid_layers.reference has")
 
-    torch.library.register_autograd(op, backward, setup_context=save, lib=LIBRARY)
+    def run_forward(ctx: Any, *inputs: Any) -> Any:
+        output = forward.run(*inputs)
+        save(ctx, inputs, output)
+        return output
+
+    torch.library.register_autograd(forward_op, differentiate, setup_context=save, lib=LIBRARY)
     torch.library.register_autograd(backward_op, refuse, lib=LIBRARY)
+    methods = {"forward": staticmethod(run_forward), "backward": staticmethod(differentiate)}
+    eager: Any = type(stem.title().replace("_", ""), (torch.autograd.Function,), methods)
+
+    def call(*inputs: Any) -> Any:
+        return eager.apply(*inputs) if _unobserved(inputs) else forward_op(*inputs)
+
+    return call
 
 
 def only_for_backward(ctx: Any, *outputs: Tensor) -> None:

@@ -5,12 +5,12 @@ from torch import Tensor
 
 from reid_layers import native
 
-_HUGE_BYTES = 4 << 20
+_HUGE_BYTES = 8 << 20
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     """`like.new_empty(shape)`, but quicker to fill if it is large."""
-    tensor = like.new_empty(shape)
+    tensor = like.new_empty(*shape)
     if tensor.nbytes >= _HUGE_BYTES and tensor.is_cpu:
         native.HOST.prefer_huge_pages(tensor.view(torch.uint8))
     return tensor

@@ -7,7 +7,7 @@ more rows than a factor L is "thin": it goes through (Lu)'(Lv), which is cheaper
 Every product writes to `out` or in place, which autocast leaves alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,24 +15,31 @@ from torch import Tensor
 
 from reid_layers import native
 from reid_layers.ops import arguments
-from reid_layers.ops.differentiable import kernels, only_for_backward, register_gradient
-from reid_layers.ops.library import define
+from reid_layers.ops.differentiable import Pass, differentiable, kernels, only_for_backward
 from reid_layers.ops.memory import empty
 from reid_layers.reference import triplet_maha_loss as reference
 
 # On the CPU, this many rows at a time stay in the cache between the kernels and the products.
 CHUNK_ROWS = 4096
+# Below this many multiplications in a product, skipping the inactive rows costs more than it saves.
+_WORTH_COMPACTING = 1 << 21
 
 
-def _chunk_rows(anchor: Tensor, thin: bool) -> int:
-    return len(anchor) if thin or kernels(anchor).on_gpu else min(len(anchor), CHUNK_ROWS)
+def _chunks(rows: int, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:
+    if rows == tensors[0].shape[0]:
+        return [tensors]
+    return zip(*(x.split(rows) for x in tensors), strict=True)
 
 
-def _chunks(rows: int, *tensors: Tensor) -> Iterator[Sequence[Tensor]]:
-    if rows == len(tensors[0]):
-        yield tensors
-    else:
-        yield from zip(*(x.split(rows) for x in tensors), strict=True)
+def _times(x: Tensor, weight: Tensor, diagonal: Tensor | None, out: Tensor) -> Tensor:
+    """x @ (weight + diag(diagonal)). Forming that sum would be a tenth of a thin batch's time."""
+    if diagonal is not None:
+        return torch.mul(x, diagonal, out=out).addmm_(x, weight)
+    count, width = x.shape
+    if x.is_cpu and width >= 512 and 4 * count <= width:
+        # For few rows and a large matrix, MKL is a sixth faster at the transposed product.
+        return out.copy_(torch.mm(weight.T, x.T, out=x.new_empty(width, count)).T)
+    return torch.mm(x, weight, out=out)
 
 
 def _forward(
@@ -45,42 +52,42 @@ def _forward(
     margin: float,
     factored: bool,
 ) -> tuple[Tensor, ...]:
-    """The loss, its counts, and for the backward pass the slopes, S or L, and the products.
+    """The loss, its counts, and for the backward pass the slopes and the products.
 
-    The products are vS, followed for a factor by S itself; or for a thin batch, Lv and Lu.
+    The products are the rows of vS and then of S; or for a thin batch, of Lv and then of Lu.
     """
     run = kernels(anchor)
     count, width = anchor.shape
     thin = factored and count <= width
-    matrix = empty(weight, width, width)
-    if factored:
-        matrix.copy_(weight)
-    else:
-        run.symmetrize(weight.contiguous(), 0.5, matrix)
-    if diagonal is not None:
-        matrix.diagonal().add_(diagonal)
-    products = empty(anchor, count + factored * min(count, width), width)
-    s_v, rest = products.tensor_split([count])
-    symmetric = torch.mm(matrix.T, matrix, out=rest) if factored and not thin else matrix
+    products = empty(anchor, count + (count if thin else width), width)
+    s_v, rest = products[:count], products[count:]
+    if not factored:
+        run.symmetrize(weight.contiguous(), 0.5, rest)
+        if diagonal is not None:
+            rest.diagonal().add_(diagonal)
+    elif not thin:
+        factor = weight if diagonal is None else diagonal.diag().add_(weight)
+        torch.mm(factor.T, factor, out=rest)
 
     tallies = anchor.new_empty((count, 4), dtype=torch.float64)
     slopes = anchor.new_empty((count, 2))
-    rows = _chunk_rows(anchor, thin)
+    rows = count if thin or run.on_gpu else min(count, CHUNK_ROWS)
     scratch = empty(anchor, 2 * rows, width)
     triplets = anchor.contiguous(), positive.contiguous(), negative.contiguous()
     for a, p, n, right, tally, slope in _chunks(rows, *triplets, s_v, tallies, slopes):
-        v, u = scratch[: len(a)], scratch[rows : rows + len(a)]
+        size = a.shape[0]
+        v, u = scratch[:size], scratch[size : 2 * size]
         run.triplet_differences(a, p, n, None, None, None, None, False, u, v)
         if thin:
-            torch.mm(scratch, matrix.T, out=products)
+            _times(scratch, weight.T, diagonal, products)
         else:
-            torch.mm(v, symmetric, out=right)
+            _times(v, rest, None, right)
         left = rest if thin else u
         run.triplet_gaps(left, right, u, v, euclidean, margin, 1 / max(count, 1), tally, slope)
 
     loss, counts = anchor.new_empty(()), anchor.new_empty(3, dtype=torch.int64)
     run.triplet_totals(tallies, False, loss, counts, None)
-    return loss, counts, slopes, matrix, products
+    return loss, counts, slopes, products
 
 
 def _forward_fake(anchor: Tensor, *rest: Any) -> tuple[Tensor, ...]:
@@ -90,8 +97,7 @@ def _forward_fake(anchor: Tensor, *rest: Any) -> tuple[Tensor, ...]:
         anchor.new_empty(()),
         anchor.new_empty(3, dtype=torch.int64),
         anchor.new_empty(count, 2),
-        anchor.new_empty(width, width),
-        anchor.new_empty(count + torch.sym_min(count, width) if factored else count, width),
+        anchor.new_empty(count + (torch.sym_min(count, width) if factored else width), width),
     )
 
 
@@ -101,9 +107,9 @@ def _backward(
     positive: Tensor,
     negative: Tensor,
     weight: Tensor,
+    diagonal: Tensor | None,
     euclidean: Tensor | None,
     slopes: Tensor,
-    matrix: Tensor,
     products: Tensor,
     factored: bool,
     for_triplets: bool,
@@ -115,19 +121,19 @@ def _backward(
     thin = factored and count <= width
     grads = [empty(anchor, count, width * for_triplets) for _ in range(3)]
     to_weight = empty(weight, width, width * for_weight)
-    saved, rest = products.tensor_split([count])
-    symmetric = rest if factored else matrix
 
-    rows = _chunk_rows(anchor, thin)
+    rows = count if thin or run.on_gpu else min(count, CHUNK_ROWS)
+    # Counting the active rows would wait for a GPU, so there they are only masked by their slopes.
+    compact = not run.on_gpu and count * width * width >= _WORTH_COMPACTING
     scratch = empty(anchor, 4 * rows if thin else 3 * rows, width)
     triplets = anchor.contiguous(), positive.contiguous(), negative.contiguous()
-    chunks = _chunks(rows, *triplets, saved, slopes, *grads)
+    chunks = _chunks(rows, *triplets, products[:count], slopes, *grads)
     for index, (a, p, n, s_v, slope, *outputs) in enumerate(chunks):
-        # Counting the active rows would wait for a GPU, so there they are masked by their slopes.
-        active = None if run.on_gpu else slope[:, 0].nonzero()[:, 0]
-        size = len(a if active is None else active)
-        slots = None if active is None else active.new_empty(len(a))
-        u, v, s_u = (scratch[i * size : (i + 1) * size] for i in range(3))
+        size, active, slots = a.shape[0], None, None
+        if compact:
+            (active,) = slope[:, 0].nonzero(as_tuple=True)
+            size, slots = active.shape[0], active.new_empty(size)
+        u, v, s_u = scratch[:size], scratch[size : 2 * size], scratch[2 * size : 3 * size]
         run.triplet_differences(a, p, n, active, slots, slope, grad, thin, u, v)
         if thin:
             mapped = products
@@ -136,20 +142,20 @@ def _backward(
             if for_weight:
                 torch.mm(mapped.T, scratch[: 2 * size], out=to_weight)
             if for_triplets:
-                both = torch.mm(mapped, matrix, out=scratch[2 * size : 4 * size])
-                s_v, s_u = both.tensor_split([size])
+                both = _times(mapped, weight, diagonal, scratch[2 * size : 4 * size])
+                s_v, s_u = both[:size], both[size:]
         else:
             if for_weight:
-                to_weight.addmm_(u.T, v, beta=min(index, 1))
+                to_weight.addmm_(u.T, v) if index else torch.mm(u.T, v, out=to_weight)
             if for_triplets:
-                torch.mm(u, symmetric, out=s_u)
+                _times(u, products[count:], None, s_u)
         if for_triplets:
             run.triplet_gradients(a, p, n, s_v, s_u, thin, slots, slope, grad, euclidean, *outputs)
 
     if for_weight and not thin:
         run.symmetrize(to_weight, 1.0 if factored else 0.5, to_weight)
         if factored:
-            to_weight = torch.mm(matrix, to_weight, out=empty(weight, width, width))
+            to_weight = _times(to_weight.T, weight.T, diagonal, empty(weight, width, width).T).T
     return *grads, to_weight
 
 
@@ -160,16 +166,16 @@ def _backward_fake(grad: Tensor, anchor: Tensor, *rest: Any) -> tuple[Tensor, ..
     return *grads, anchor.new_empty(width, width if for_weight else 0)
 
 
-_forward_op = define(
+_FORWARD = Pass(
     "triplet_maha_loss(Tensor anchor, Tensor positive, Tensor negative, Tensor weight, "
     "Tensor? diagonal, Tensor? euclidean, float margin, bool factored) "
-    "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    "-> (Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _forward_fake,
 )
-_backward_op = define(
+_BACKWARD = Pass(
     "_triplet_maha_loss_backward(Tensor grad, Tensor anchor, Tensor positive, Tensor negative, "
-    "Tensor weight, Tensor? euclidean, Tensor slopes, Tensor matrix, Tensor products, "
+    "Tensor weight, Tensor? diagonal, Tensor? euclidean, Tensor slopes, Tensor products, "
     "bool factored, bool for_triplets, bool for_weight) -> (Tensor, Tensor, Tensor, Tensor)",
     _backward,
     _backward_fake,
@@ -177,20 +183,20 @@ _backward_op = define(
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    *tensors, _, euclidean, _, ctx.factored = inputs
-    ctx.save_for_backward(*tensors, euclidean, *output[2:])
+    *tensors, _, ctx.factored = inputs
+    ctx.save_for_backward(*tensors, *output[2:])
     only_for_backward(ctx, *output[1:])
 
 
-def _differentiate(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, backward: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if grad is None:
         return (None,) * 8
     needed = ctx.needs_input_grad
-    grads = _backward_op(grad, *ctx.saved_tensors, ctx.factored, any(needed[:3]), needed[3])
+    grads = backward(grad, *ctx.saved_tensors, ctx.factored, any(needed[:3]), needed[3])
     return *(x if needed[i] else None for i, x in enumerate(grads)), None, None, None, None
 
 
-register_gradient(_forward_op, _backward_op, _save, _differentiate)
+_apply = differentiable(_FORWARD, _BACKWARD, _save, _gradients)
 
 
 def triplet_maha_loss(
@@ -214,9 +220,10 @@ def triplet_maha_loss(
     arguments.check_margin(margin)
     dtype = arguments.working_dtype(anchor, positive, negative)
     a, p, n, weight = (arguments.cast(x, dtype) for x in (anchor, positive, negative, weight))
+    diagonal = None if diagonal is None else arguments.cast(diagonal, dtype)
     if native.kernels_for(anchor) is not None:
-        return _forward_op(a, p, n, weight, diagonal, euclidean, margin, factored)[:2]
+        return _apply(a, p, n, weight, diagonal, euclidean, margin, factored)[:2]
     with arguments.without_autocast(anchor):
-        weight = weight if diagonal is None else weight + torch.diag(diagonal).to(dtype)
+        weight = weight if diagonal is None else weight + diagonal.diag()
         matrix = weight.T @ weight if factored else weight
         return reference.triplet_maha_loss(a, p, n, matrix, margin, euclidean)

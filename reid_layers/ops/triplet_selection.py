@@ -10,10 +10,12 @@ from torch import Tensor
 
 from reid_layers import native
 from reid_layers.ops import arguments
-from reid_layers.ops.differentiable import kernels, register_gradient
-from reid_layers.ops.library import define
+from reid_layers.ops.differentiable import Pass, differentiable, kernels, only_for_backward
 from reid_layers.ops.memory import empty
 from reid_layers.reference import triplet_selection as reference
+
+# Up to this many triplets, counting the smaller keys for each is quicker than calling a sort.
+_RANKED_BY_COUNTING = 512
 
 
 @functools.lru_cache
@@ -24,33 +26,36 @@ def _ratio(keep: float) -> tuple[int, int]:
 
 def _kept(count: Any, keep: float) -> Any:
     numerator, denominator = _ratio(keep)
-    return torch.sym_min(count, torch.sym_max(1, count * numerator // denominator))
+    floor = count * numerator // denominator
+    if isinstance(count, int):
+        return min(count, max(1, floor))
+    return torch.sym_min(count, torch.sym_max(1, floor))
 
 
-def _move(
-    sources: Sequence[Tensor], origins: Tensor, slots: Tensor | None, count: int
-) -> list[Tensor]:
-    first = sources[0]
-    targets = [empty(first, count, first.shape[1]) for _ in sources]
-    words = [*sources, *targets]
-    if first.element_size() == 2:
-        words = [x.view(torch.int16) for x in words]
-    kernels(first).selection_move(*words[:3], origins, slots, *words[3:])
-    return targets
+def _words(*tensors: Tensor) -> Sequence[Tensor]:
+    """The kernels move half precision as int16."""
+    return [x.view(torch.int16) for x in tensors] if tensors[0].itemsize == 2 else tensors
 
 
 def _forward(
     anchor: Tensor, positive: Tensor, negative: Tensor, keep: float, drop_misordered: bool
 ) -> tuple[Tensor, ...]:
     """The kept triplets, and for each input row the output row whose gradient it gets, or -1."""
-    count = anchor.shape[0]
+    run = kernels(anchor)
+    count, width = anchor.shape
     triplets = anchor.contiguous(), positive.contiguous(), negative.contiguous()
-    wide = [x.float() for x in triplets] if anchor.element_size() == 2 else triplets
+    wide = [x.float() for x in triplets] if anchor.itemsize == 2 else triplets
+    kept = _kept(count, keep)
+    outputs = [empty(anchor, kept, width) for _ in range(3)]
     keys, slots = wide[0].new_empty(count), anchor.new_empty(count, dtype=torch.int64)
-    kernels(anchor).selection_keys(*wide, drop_misordered, keys, slots)
-    # The keys' bits are in the same order, and torch sorts integers faster.
-    order = keys.view(torch.int32 if keys.element_size() == 4 else torch.int64).argsort(stable=True)
-    return *_move(triplets, order, slots, _kept(count, keep)), slots
+    run.selection_keys(*wide, drop_misordered, keys, slots)
+    ranks = None
+    if count > _RANKED_BY_COUNTING:
+        # The keys' bits are in the same order, and torch sorts integers faster.
+        order = keys.view(torch.int32 if keys.itemsize == 4 else torch.int64).argsort(stable=True)
+        ranks = torch.empty_like(order).scatter_(0, order, torch.arange(count, device=order.device))
+    run.selection_pack(*_words(*triplets, *outputs), keys, ranks, slots)
+    return *outputs, slots
 
 
 def _forward_fake(
@@ -65,7 +70,9 @@ def _backward(
     anchor: Tensor, positive: Tensor, negative: Tensor, slots: Tensor
 ) -> tuple[Tensor, ...]:
     grads = anchor.contiguous(), positive.contiguous(), negative.contiguous()
-    return tuple(_move(grads, slots, None, slots.shape[0]))
+    outputs = tuple(empty(anchor, slots.shape[0], anchor.shape[1]) for _ in range(3))
+    kernels(anchor).selection_unpack(*_words(*grads, *outputs), slots)
+    return outputs
 
 
 def _backward_fake(
@@ -74,13 +81,13 @@ def _backward_fake(
     return tuple(anchor.new_empty(slots.shape[0], anchor.shape[1]) for _ in range(3))
 
 
-_forward_op = define(
+_FORWARD = Pass(
     "triplet_selection(Tensor anchor, Tensor positive, Tensor negative, float keep, "
     "bool drop_misordered) -> (Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _forward_fake,
 )
-_backward_op = define(
+_BACKWARD = Pass(
     "_triplet_selection_backward(Tensor anchor, Tensor positive, Tensor negative, Tensor slots) "
     "-> (Tensor, Tensor, Tensor)",
     _backward,
@@ -90,13 +97,18 @@ _backward_op = define(
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     ctx.save_for_backward(output[3])
+    only_for_backward(ctx, output[3])
 
 
-def _differentiate(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    return *_backward_op(*grads[:3], *ctx.saved_tensors), None, None
+def _gradients(ctx: Any, backward: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+    given = [x for x in grads[:3] if x is not None]
+    if not given:
+        return (None,) * 5
+    filled = (torch.zeros_like(given[0]) if x is None else x for x in grads[:3])
+    return *backward(*filled, *ctx.saved_tensors), None, None
 
 
-register_gradient(_forward_op, _backward_op, _save, _differentiate)
+_apply = differentiable(_FORWARD, _BACKWARD, _save, _gradients)
 
 
 def check_keep(keep: float) -> None:
@@ -113,6 +125,6 @@ def triplet_selection(
         dtype = arguments.working_dtype(anchor, positive, negative)
         anchor, positive, negative = anchor.to(dtype), positive.to(dtype), negative.to(dtype)
     if native.kernels_for(anchor) is not None:
-        return _forward_op(anchor, positive, negative, keep, drop_misordered)[:3]
+        return _apply(anchor, positive, negative, keep, drop_misordered)[:3]
     count = _kept(len(anchor), keep)
     return reference.triplet_selection(anchor, positive, negative, count, drop_misordered)

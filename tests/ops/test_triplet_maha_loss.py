@@ -7,6 +7,12 @@ from reid_layers.ops import triplet_maha_loss as op
 from reid_layers.reference import triplet_maha_loss as reference
 
 
+@pytest.fixture(autouse=True)
+def compacting_small_batches(monkeypatch):
+    """The emulated GPU masks inactive rows; this makes the CPU skip them, as in a large batch."""
+    monkeypatch.setattr(op, "_WORTH_COMPACTING", 0)
+
+
 def inputs(count, width, device="cpu", dtype=torch.float64):
     """Strided triplets, and a matrix that is neither symmetric nor definite."""
     triplets = torch.randn(width, count, 3, dtype=dtype, device=device).permute(2, 1, 0)
@@ -51,6 +57,11 @@ def test_warm_up_matches_the_reference(backend, width, factored, euclidean):
 @pytest.mark.parametrize("euclidean", [None, True])
 def test_a_batch_of_several_chunks_matches_the_reference(device, factored, euclidean):
     assert_matches_reference(inputs(2 * op.CHUNK_ROWS + 5, 9, device), factored, euclidean)
+
+
+@pytest.mark.parametrize("factored", [False, True])
+def test_a_wide_batch_matches_the_reference(device, factored):
+    assert_matches_reference(inputs(21, 515, device), factored)
 
 
 @pytest.mark.parametrize(("width", "factored"), [(4, False), (4, True), (12, True)])
