@@ -8,6 +8,7 @@ import torch
 from reid_layers import native
 from reid_layers.matching.observations import Observations
 from reid_layers.matching.scoring import Points
+from reid_layers.ops.products import dot_rows
 
 TILE = 1024
 DEVICE_TILE_ELEMENTS = 1 << 26
@@ -59,13 +60,10 @@ def from_points(points: Points, observations: Observations, report: native.Progr
         return _by_top_k(points, observations, report)
     collector = _Collector(observations, points.offsets)
     size, vectors = observations.size, points.vectors
-    buffer = vectors.new_empty(min(TILE, size) ** 2)
     for row in range(0, size, TILE):
         rows = vectors[row : row + TILE]
         for column in range(int(observations.first_free[row : row + TILE].min()), size, TILE):
-            columns = vectors[column : column + TILE]
-            tile = buffer[: len(rows) * len(columns)].view(len(rows), len(columns))
-            collector.add(torch.mm(rows, columns.T, out=tile), row, column)
+            collector.add(dot_rows(rows, vectors[column : column + TILE]), row, column)
         report(1 - (1 - (row + len(rows)) / size) ** 2)
     return collector.lists
 

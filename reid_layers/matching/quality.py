@@ -39,17 +39,27 @@ def cross_camera_pairs(groups: np.ndarray, cameras: np.ndarray) -> int:
     return _pairs(groups) - _pairs(_combined(groups, cameras))
 
 
-def observed_labels(labels: ArrayLike, observations: Observations) -> np.ndarray:
-    """A code for each observation's commonest known label, or UNKNOWN if it has none."""
-    ids = as_ids("labels", labels, len(observations.of_row))
-    known = ~np.isin(ids, ["-1", ""]) if ids.dtype.kind in "UT" else ids != UNKNOWN
-    codes, owners = np.unique(ids[known], return_inverse=True)[1], observations.of_row[known]
-    votes = _combined(owners, codes)
-    ranked = np.lexsort((codes, -np.bincount(votes)[votes], owners))
-    voted, first = np.unique(owners[ranked], return_index=True)
-    result = np.full(observations.size, UNKNOWN)
+def label_codes(labels: ArrayLike, rows: int) -> np.ndarray:
+    """Codes from 0, and UNKNOWN for a label of -1 or of empty text."""
+    ids = as_ids("labels", labels, rows)
+    unknown = np.isin(ids, ["-1", ""]) if ids.dtype.kind in "UT" else ids == UNKNOWN
+    return np.where(unknown, UNKNOWN, np.unique(ids, return_inverse=True)[1])
+
+
+def commonest_labels(codes: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """The commonest known code in each of `count` groups, or UNKNOWN where it has none."""
+    codes, groups = codes[codes != UNKNOWN], groups[codes != UNKNOWN]
+    votes = _combined(groups, codes)
+    ranked = np.lexsort((codes, -np.bincount(votes)[votes], groups))
+    voted, first = np.unique(groups[ranked], return_index=True)
+    result = np.full(count, UNKNOWN)
     result[voted] = codes[ranked[first]]
     return result
+
+
+def observed_labels(labels: ArrayLike, observations: Observations) -> np.ndarray:
+    codes = label_codes(labels, len(observations.of_row))
+    return commonest_labels(codes, observations.of_row, observations.size)
 
 
 def quality_of(identities: np.ndarray, labels: np.ndarray, cameras: np.ndarray) -> MatchQuality:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from reid_layers.matching.inputs import widened
+from reid_layers.ops.products import dot_rows
 
 # "cosine", "euclidean" or a MahalanobisMetric.
 Metric = Any
@@ -21,10 +22,7 @@ class Points(NamedTuple):
         return Points(self.vectors[rows], self.offsets[rows])
 
     def scores(self, others: "Points") -> torch.Tensor:
-        # With `out`, autocast leaves the product alone.
-        scores = self.vectors.new_empty(len(self.vectors), len(others.vectors))
-        torch.mm(self.vectors, others.vectors.T, out=scores)
-        return scores.add_(self.offsets[:, None]).add_(others.offsets)
+        return dot_rows(self.vectors, others.vectors, others.offsets).add_(self.offsets[:, None])
 
 
 def is_cosine(metric: Metric) -> bool:
@@ -63,8 +61,7 @@ def project(name: str, embeddings: torch.Tensor, metric: Metric) -> torch.Tensor
         raise ValueError(f"{name} has NaN or infinity in row {_first_row(~largest.isfinite())}")
     if isinstance(metric, str):
         return _unit_length(name, vectors, largest) if cosine else vectors
-    full_precision = torch.autocast(next(metric.parameters()).device.type, enabled=False)
-    with torch.no_grad(), full_precision:
+    with torch.no_grad():
         matrix = metric.matrix
         if len(matrix) != vectors.shape[1]:
             raise ValueError(

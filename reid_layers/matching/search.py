@@ -9,6 +9,7 @@ from reid_layers import native
 from reid_layers.matching import candidates
 from reid_layers.matching.observations import Observations
 from reid_layers.matching.scoring import Points
+from reid_layers.ops import memory
 
 
 def stage(report: native.Progress, begin: float, end: float) -> native.Progress:
@@ -57,7 +58,7 @@ def search_scores(
     report: native.Progress,
 ) -> np.ndarray:
     """Identities from host scores, where observation i is row order[i]. No threshold: complete."""
-    gains = torch.empty(scores.shape, dtype=torch.float32, device="cpu")
+    gains = memory.empty(scores.new_empty(0, dtype=torch.float32), *scores.shape)
     network = map(torch.from_numpy, (order, observations.first_free))
     native.HOST.prepare_gains(
         scores, *network, threshold or 0.0, threshold is None, tolerance, gains

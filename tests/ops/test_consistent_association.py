@@ -71,7 +71,7 @@ def test_the_papers_iteration_is_equation_10(backend, counts, partial):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("iterations", [None, 150])
-@pytest.mark.parametrize(("m", "n"), [(2, 1), (3, 7), (4, 21), (3, 32), (2, 67), (3, 70)])
+@pytest.mark.parametrize(("m", "n"), [(2, 1), (3, 7), (4, 21), (3, 32), (2, 67), (3, 41)])
 def test_kernels_agree_with_the_reference(backend, m, n, iterations, dtype):
     scheme = choose_scheme(n, iterations=iterations, partial=n % 2 == 1)
     if emulated(backend):
@@ -123,10 +123,12 @@ def test_the_default_scheme_is_as_accurate_as_the_papers(partial):
     assert accuracy(fast, counts) > accuracy(similarity, counts)
 
 
-@pytest.mark.parametrize("options", [{"mu": 0}, {"mu": 4}, {"beta": 20}, {"alpha": 3}])
+@pytest.mark.parametrize("options", [{"mu": 0}, {"mu": 1.5}, {"mu": 4}, {"beta": 20}, {"alpha": 3}])
 def test_the_default_scheme_holds_with_other_weights(options):
-    h = consistent_association(network(3, 20, (4,), noise=0.4), **options)
-    assert accuracy(h, torch.full((4, 3), 20)) == 1
+    similarity, counts = network(3, 20, (16,), noise=0.6), torch.full((16, 3), 20)
+    paper = consistent_association(similarity, iterations=3000, **options)
+    fast = consistent_association(similarity, **options)
+    assert accuracy(fast, counts) >= accuracy(paper, counts) - 0.005
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,0 +1,48 @@
+"""Draws who is who: one row for each identity, and one column for each camera."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from reid_layers.evaluation.sheet import MAX_TILES, RIGHT, WRONG, Tile, save_sheet
+from reid_layers.files import PathLike
+from reid_layers.matching.inputs import ArrayLike, as_array, as_ids
+from reid_layers.matching.quality import UNKNOWN, commonest_labels, label_codes
+
+
+def save_identity_sheet(
+    path: PathLike,
+    identities: ArrayLike,
+    cameras: ArrayLike,
+    image_of: Callable[[int], np.ndarray],
+    *,
+    labels: ArrayLike = None,
+    most: int = 40,
+) -> None:
+    """Shows the `most` identities that are in the most cameras, by one image from each.
+
+    `image_of(row)` gives RGB bytes. With `labels`, an image is framed in blue if it has its
+    identity's commonest label, and in orange if not.
+    """
+    rows = as_array("identities", identities).size
+    people, person = np.unique(as_ids("identities", identities, rows), return_inverse=True)
+    places, place = np.unique(as_ids("cameras", cameras, rows), return_inverse=True)
+    _, first_rows = np.unique(person * len(places) + place, return_index=True)
+    most = min(most, MAX_TILES // max(len(places), 1))
+    shown = np.sort(np.argsort(-np.bincount(person[first_rows]), kind="stable")[:most]).tolist()
+    truth = np.full(rows, UNKNOWN) if labels is None else label_codes(labels, rows)
+    expected = commonest_labels(truth, person, len(people))
+
+    grid: dict[int, list[Tile | None]] = {own: [None] * len(places) for own in shown}
+    for row in first_rows[np.isin(person[first_rows], shown)].tolist():
+        verdict = RIGHT if truth[row] == expected[person[row]] else WRONG
+        tile = Tile(image_of(row), frame=None if truth[row] == UNKNOWN else verdict)
+        grid[person[row]][place[row]] = tile
+    legend = "" if labels is None else ". Orange: a wrong match"
+    save_sheet(
+        path,
+        list(grid.values()),
+        title=f"{len(shown):,} of {len(people):,} identities{legend}",
+        row_titles=[f"identity {people[own]}" for own in shown],
+        column_titles=[f"camera\n{name}" for name in places],
+    )
