@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
+
+from reid_layers.ops.products import dot_rows
 
 # A CPU tile stays in the cache between the product and the kernel that reads it.
 TILE = 1024
@@ -34,17 +35,6 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
 
 def _cached_rows(vectors: Tensor) -> int:
     return 1 + (TILE**2 // 4 if vectors.is_cpu else BLOCK_ELEMENTS) // vectors.shape[1]
-
-
-def _products(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left @ right.T + bias"""
-    if not (left.is_cpu and left.dtype == torch.float32 and torch.backends.mkldnn.is_available()):
-        products = torch.mm(left, right.T, out=left.new_empty(len(left), len(right)))
-        return products if bias is None else products.add_(bias)
-    # As a 1 x 1 convolution the product runs in oneDNN, which on AMD is three times MKL's speed.
-    with torch.autocast("cpu", enabled=False):
-        pixels = conv2d(left[None, None].permute(0, 3, 1, 2), right[:, :, None, None], bias)
-    return pixels[0, :, 0].T.contiguous()
 
 
 def _in_range(sides: list[Tensor]) -> list[Tensor]:
@@ -76,7 +66,7 @@ class Distances:
         self.form = None if form is None else (form + form.T).to(self.gallery) / 2
 
     def _weighed(self, vectors: Tensor) -> Tensor:
-        return vectors if self.form is None else _products(vectors, self.form)
+        return vectors if self.form is None else dot_rows(vectors, self.form)
 
     def _norms(self, vectors: Tensor) -> Tensor:
         pieces = vectors.split(_cached_rows(vectors))
@@ -92,7 +82,7 @@ class Distances:
             query = self.query[rows]
             block, left, own = buffer[: len(query)], -2 * self._weighed(query), self._norms(query)
             for span in columns:
-                tile = _products(left, gallery[span], norms[span])
+                tile = dot_rows(left, gallery[span], norms[span])
                 torch.add(tile, own[:, None], out=block[:, span])
             yield rows, block
 
@@ -111,7 +101,7 @@ class AllPairs(NamedTuple):
 
     def tiles(self, rows: slice, columns: list[slice]) -> Iterator[Tensor]:
         left, own = -2 * self.points[rows], self.norms[rows, None]
-        return (_products(left, self.points[x], self.norms[x]).add_(own) for x in columns)
+        return (dot_rows(left, self.points[x], self.norms[x]).add_(own) for x in columns)
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """The distance from each first[i] to second[i]."""

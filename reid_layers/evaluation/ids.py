@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from reid_layers.matching.quality import UNKNOWN, label_codes
+
 
 def _is_text(ids: np.ndarray) -> bool:
     return ids.dtype.kind in "UST"
 
 
 def is_junk(labels: np.ndarray) -> np.ndarray:
-    """Market-1501 labels an image that should count neither way -1."""
-    return labels == {"S": b"-1", "U": "-1", "T": "-1"}.get(labels.dtype.kind, -1)
+    """Market-1501 labels an image that should count neither way -1. Empty text is the same."""
+    readable = np.char.decode(labels, "latin-1") if labels.dtype.kind == "S" else labels
+    return label_codes(readable, len(labels)) == UNKNOWN
 
 
 def shared_codes(name: str, query: np.ndarray, gallery: np.ndarray) -> list[np.ndarray]:

@@ -128,6 +128,13 @@ def test_form_of_the_ids_changes_nothing(dtype):
     assert_follows_definition(ranking, oracle.distances(query, gallery), ids)
 
 
+def test_an_empty_label_is_no_one():
+    query, gallery, *ids = people()
+    labels = [np.where(x == -1, "", x.numpy().astype(str)) for x in ids[:2]]
+    ranking = evaluate(query, gallery, *labels, *ids[2:])
+    assert_follows_definition(ranking, oracle.distances(query, gallery), ids)
+
+
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 def test_autocast_changes_nothing_and_inputs_are_left_alone(device, metric):
     arguments = on(device, people(300, 900, 64, noise=3, dtype=torch.float32))
