@@ -1,12 +1,23 @@
 """The layers as functions. The modules of the same names describe the options."""
 
+from typing import Any
+
 from torch import Tensor
 
 from reid_layers.ops.batch_triplet_loss import batch_triplet_loss as _batch_triplet_loss
+from reid_layers.ops.cadl_loss import RelaxedOptions
+from reid_layers.ops.cadl_loss import cadl_loss as _cadl_loss
+from reid_layers.ops.consistent_association import consistent_association
 from reid_layers.ops.triplet_maha_loss import triplet_maha_loss as _triplet_maha_loss
 from reid_layers.ops.triplet_selection import triplet_selection as _triplet_selection
 
-__all__ = ["batch_triplet_loss", "triplet_maha_loss", "triplet_selection"]
+__all__ = [
+    "batch_triplet_loss",
+    "cadl_loss",
+    "consistent_association",
+    "triplet_maha_loss",
+    "triplet_selection",
+]
 
 
 def triplet_maha_loss(
@@ -51,3 +62,16 @@ def batch_triplet_loss(
     """The triplet loss over triplets mined from (B, D) embeddings, under an optional (D, D) M."""
     options = margin, mining, squared, reduction
     return _batch_triplet_loss(embeddings, labels, cameras, matrix, *options)[0]
+
+
+def cadl_loss(
+    embeddings: Tensor,
+    labels: Tensor,
+    cameras: Tensor,
+    *,
+    margin: float = 0.1,
+    solver: str = "discrete",
+    **options: Any,
+) -> Tensor:
+    """CADL's loss on (B, D) embeddings. `options` go to the relaxed solver."""
+    return _cadl_loss(embeddings, labels, cameras, margin, solver, RelaxedOptions(**options))[0]

@@ -15,6 +15,8 @@ LOSSES = {
     "all": lambda width, **more: layers.BatchTripletLoss(
         mining="all", metric=layers.MahalanobisMetric(width, free=True), **more
     ),
+    "cadl": lambda width, **more: layers.CADLLoss(**more),
+    "relaxed": lambda width, **more: layers.CADLLoss(solver="relaxed", **more),
 }
 NAMES = list(LOSSES)
 
