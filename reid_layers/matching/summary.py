@@ -54,6 +54,6 @@ def summarise(
     if labels is not None and ((people := observed_labels(labels, observations)) != UNKNOWN).any():
         precision, recall, f1 = (100 * share for share in quality_of(found, people, seen_by))
         lines.append(
-            f"precision {precision:.1f}%, recall {recall:.1f}%, F1 {f1:.1f}% over cross-camera pairs"
+            f"precision {precision:.1f}%, recall {recall:.1f}%, F1 {f1:.1f}% (cross-camera pairs)"
         )
     return "\n".join(lines)
