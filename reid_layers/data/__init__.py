@@ -1,1 +1,31 @@
-"""Data sets, samplers and embeddings files."""
+"""Data sets, loading, samplers and embeddings files."""
+
+from typing import TYPE_CHECKING
+
+from reid_layers.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from reid_layers.data.embeddings_file import EmbeddingsFile as EmbeddingsFile
+    from reid_layers.data.image_set import ImageSet as ImageSet
+    from reid_layers.data.images import read_image as read_image
+    from reid_layers.data.loading import ImageLoader as ImageLoader
+    from reid_layers.data.preprocessing import Augmentation as Augmentation
+    from reid_layers.data.preprocessing import Preprocessing as Preprocessing
+    from reid_layers.data.samplers import CameraSampler as CameraSampler
+    from reid_layers.data.samplers import PersonSampler as PersonSampler
+    from reid_layers.data.samplers import TripletSampler as TripletSampler
+    from reid_layers.data.sources import load_images as load_images
+
+# Reading an embeddings file should not wait for OpenCV or torch.
+__all__, __getattr__ = lazy_exports(
+    __name__,
+    {
+        "embeddings_file": ["EmbeddingsFile"],
+        "image_set": ["ImageSet"],
+        "images": ["read_image"],
+        "loading": ["ImageLoader"],
+        "preprocessing": ["Augmentation", "Preprocessing"],
+        "samplers": ["CameraSampler", "PersonSampler", "TripletSampler"],
+        "sources": ["load_images"],
+    },
+)

@@ -7,9 +7,9 @@ import numpy as np
 
 from reid_layers.files import PathLike
 
-IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
+# Some of these depend on OpenCV's build. It is better to fail on such a file than to pass it over.
+_FORMATS = "avif bmp gif heic jfif jp2 jpe jpeg jpg pgm png ppm tif tiff webp"
+IMAGE_SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
 MAX_FILE_BYTES = 256 << 20
 
 
@@ -25,5 +25,5 @@ def read_image(path: PathLike) -> np.ndarray:
     except cv2.error:
         image = None
     if image is None:
-        raise ValueError(f"{path} is corrupt, or not an image")
+        raise ValueError(f"{path} is corrupt, or not an image that OpenCV reads")
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)

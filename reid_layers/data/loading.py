@@ -1,0 +1,88 @@
+"""Prepares batches of images on threads, ahead of the network."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from reid_layers.data.image_set import ImageSet
+from reid_layers.data.preprocessing import Augmentation, Preprocessing
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+class ImageLoader:
+    """Makes (B, height, width, 3) batches of RGB bytes, a quarter the size of floats to move.
+
+    The first images, up to `cache_bytes`, stay in memory once they are decoded and resized.
+    """
+
+    def __init__(
+        self,
+        images: ImageSet,
+        preprocessing: Preprocessing,
+        *,
+        augmentation: Augmentation | None = None,
+        cache_bytes: int = 0,
+        pinned: bool = False,
+    ) -> None:
+        self.images = images
+        self.preprocessing = preprocessing
+        self.augmentation = augmentation
+        self.pinned = pinned
+        height, width = preprocessing.resize or preprocessing.size
+        self._cached_rows = cache_bytes // (height * width * 3)
+        self._cache: dict[int, np.ndarray] = {}
+
+    def resized(self, row: int) -> np.ndarray:
+        image = self._cache.get(row)
+        if image is None:
+            image = self.preprocessing.resized(self.images.read(row))
+            if row < self._cached_rows:
+                self._cache[row] = image
+        return image
+
+    def batch(self, rows: Iterable[int], seed: Sequence[int] = (0,)) -> torch.Tensor:
+        """The same rows and seed give the same batch, on whichever thread."""
+        images = [self.resized(row) for row in rows]
+        if self.augmentation:
+            crops = self.augmentation.apply(images, self.preprocessing, np.random.default_rng(seed))
+        else:
+            crops = [self.preprocessing.cropped(image) for image in images]
+        batch = torch.empty(len(crops), *crops[0].shape, dtype=torch.uint8, pin_memory=self.pinned)
+        np.stack(crops, out=batch.numpy())
+        return batch
+
+
+def default_workers(device: torch.device) -> int:
+    # On a CPU the network needs the cores, and one thread for each eight of them keeps up.
+    cores = os.cpu_count() or 1
+    return -(-cores // 8) if device.type == "cpu" else min(cores, 8)
+
+
+def prefetched(
+    function: Callable[[Job], Result], jobs: Iterable[Job], workers: int
+) -> Generator[Result, None, None]:
+    """`map(function, jobs)`, computed a few jobs ahead by `workers` threads, or by none."""
+    if workers < 0:
+        raise ValueError(f"workers must be at least 0, got {workers}")
+    if not workers:
+        yield from map(function, jobs)
+        return
+    # Threads are enough, since decoding and resizing release the interpreter's lock.
+    pool = ThreadPoolExecutor(workers, "reid_layers.loading")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(function, job))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
