@@ -1,0 +1,65 @@
+"""The options that the commands which read images have in common."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def source_options(default_part: str | None = None) -> Decorator:
+    """The keywords of `load_images`."""
+    return _together(
+        click.option(
+            "--part",
+            type=click.Choice(["train", "test", "query", "gallery", "multi-query"]),
+            default=default_part,
+            show_default=True,
+            help="The part of a public data set.",
+        ),
+        click.option(
+            "--split", default=0, show_default=True, help="Seeds a public set's split of people."
+        ),
+        click.option(
+            "--tracks-are-people",
+            is_flag=True,
+            help="A track's name means the same person in every camera.",
+        ),
+    )
+
+
+running_options = _together(
+    click.option("--device", help="Such as cpu or cuda:1. By default, a GPU if there is one."),
+    click.option("--workers", type=click.IntRange(0, 256), help="Threads that prepare images."),
+    click.option(
+        "--python-path",
+        type=click.Path(exists=True, file_okay=False),
+        help="The folder from which a Caffe net's own Python layers may be imported.",
+    ),
+    click.option(
+        "--progress/--no-progress",
+        default=lambda: sys.stderr.isatty(),
+        help="Show progress. By default, on a terminal.",
+    ),
+)
+
+# With python_path, the keywords of `load_model`.
+caffe_options = _together(
+    click.option(
+        "--weights", type=click.Path(exists=True, dir_okay=False), help="A .caffemodel file."
+    ),
+    click.option("--until", help="The layer of a Caffe net that gives the features."),
+    click.option("--mean", help="A Caffe net's mean, as B,G,R or a .binaryproto file."),
+    click.option("--scale", type=float, help="What a Caffe net's input is multiplied by."),
+)

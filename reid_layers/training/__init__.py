@@ -1,0 +1,23 @@
+"""Trains models on labelled images, and embeds images with them."""
+
+from typing import TYPE_CHECKING
+
+from reid_layers.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from reid_layers.training.embedding import embed as embed
+    from reid_layers.training.model import Model as Model
+    from reid_layers.training.model import load_model as load_model
+    from reid_layers.training.run import train as train
+    from reid_layers.training.settings import Settings as Settings
+
+# The command line reads the settings, and should not wait for torch.
+__all__, __getattr__ = lazy_exports(
+    __name__,
+    {
+        "embedding": ["embed"],
+        "model": ["Model", "load_model"],
+        "run": ["train"],
+        "settings": ["Settings"],
+    },
+)

@@ -1,0 +1,45 @@
+"""Reads and writes checkpoints: tensors and plain values, under a format version."""
+
+import io
+import zipfile
+from typing import Any
+
+import torch
+
+from reid_layers.files import PathLike, written_whole
+
+FORMAT = "reid_layers checkpoint"
+FORMAT_VERSION = 1
+MAX_BYTES = 64 << 30
+
+
+def encoded(contents: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **contents}, buffer)
+    return buffer.getvalue()
+
+
+def write(path: PathLike, content: bytes) -> None:
+    with written_whole(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def decoded(content: bytes, name: PathLike) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_BYTES:,} bytes")
+            # Torch does not verify the checksums that it writes.
+            if damaged := archive.testzip():
+                raise ValueError(f"{damaged} fails its checksum")
+        contents = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file raises a dozen kinds
+        raise ValueError(f"{name} is damaged, or not a checkpoint of reid_layers") from error
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise ValueError(f"{name} is not a checkpoint of reid_layers")
+    if contents.get("format_version") not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(
+            f"{name} has format version {contents.get('format_version')}, which needs a newer "
+            f"reid_layers; this reads {FORMAT_VERSION}"
+        )
+    return contents

@@ -1,0 +1,49 @@
+"""Works with the other processes of a run under torchrun."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.distributed as dist
+
+
+def _joined() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def count() -> int:
+    return dist.get_world_size() if _joined() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if _joined() else 0
+
+
+@contextlib.contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Joins torchrun's processes for the block, unless the caller already has."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if _joined() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def from_first(produce: Callable[[], bytes], device: torch.device) -> bytes:
+    """What the first process produces, in all of them, since machines need not share a disk."""
+    content = produce() if rank() == 0 else b""
+    if count() == 1:
+        return content
+    size = torch.tensor(len(content), device=device)
+    dist.broadcast(size, 0)
+    if not size:
+        return b""
+    buffer = torch.frombuffer(bytearray(content or int(size)), dtype=torch.uint8).to(device)
+    dist.broadcast(buffer, 0)
+    return buffer.cpu().numpy().tobytes()
