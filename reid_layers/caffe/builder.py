@@ -63,8 +63,11 @@ def listed(names: Iterable[str], most: int = 8) -> str:
 class Builder:
     """First plans every layer and checks it, and only then allocates."""
 
-    def __init__(self, graph: Graph, weights: Weights, shapes: dict[int, Shape | None]) -> None:
+    def __init__(
+        self, graph: Graph, weights: Weights, shapes: dict[int, Shape | None], finetune: bool
+    ) -> None:
         self.graph, self.weights, self.shapes = graph, weights, shapes
+        self.finetune = finetune
         self.parts: dict[str, Part] = {}
         self.steps: list[Step] = []
         self._owners: dict[str, tuple[Part, str]] = {}
@@ -130,8 +133,8 @@ class Builder:
             return sizes.top_shapes(part.recipe, module, known)
         if isinstance(module, modules.GuidedDropout) and shapes[0]:
             return [shapes[0]]
-        if isinstance(module, modules.InnerProduct) and module.axis == 1:
-            # Enough to size a new classifier, as long as the batch size is not compared.
+        if self.finetune and isinstance(module, modules.InnerProduct) and module.axis == 1:
+            # Enough to size a new classifier behind an input of unknown size.
             batches = {shape[0] for value in self.graph.inputs if (shape := self.shapes.get(value))}
             return [(batch, module.out_features) for batch in batches if len(batches) == 1]
         return []
@@ -170,7 +173,7 @@ class Builder:
 
     def fresh_layers(self) -> list[Layer]:
         """Those for which some blob has not been found."""
-        parts = self.parts.values()
+        parts = [part for part in self.parts.values() if part.layer not in self.weights.own]
         return [p.layer for p in parts if len(self.weights.blobs(p.layer)) < len(p.blobs)]
 
     def build(self) -> LoadedNet:

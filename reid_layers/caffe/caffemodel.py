@@ -122,5 +122,11 @@ def write_weights(path: PathLike, layers: Iterable[SavedLayer]) -> None:
                 proto.param.add(name=name.encode())
             for blob in layer.blobs:
                 values = blob.values.astype("<f4", copy=False).tobytes()
-                proto.blobs.add(shape={"dim": blob.shape}, data=[values])
+                # Only the old form of a shape matches both a scalar and a vector of one.
+                shape = (
+                    dict.fromkeys(LEGACY_AXES, 1)
+                    if blob.shape == (1,)
+                    else {"shape": {"dim": blob.shape}}
+                )
+                proto.blobs.add(**shape, data=[values])
             file.write(net.SerializeToString())

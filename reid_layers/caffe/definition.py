@@ -107,9 +107,12 @@ def read_layers(
     if phase not in PHASES:
         raise ValueError(f"phase must be 'train' or 'test', got {phase!r}")
     net, unknown = text.parse(path, "Net")
+    if {"base_lr", "lr_policy"} & unknown[()].keys():
+        solver, unknown = text.parse(path, "Solver")
+        net = schema.optional(solver, "train_net_param") or schema.optional(solver, "net_param")
+        if net is None:
+            raise CaffeError(f"{path} is a solver, not a net")
     try:
-        if {"base_lr", "lr_policy"} & unknown[()].keys():
-            raise ValueError("this is a solver, not a net")
         refuse_unknown(unknown[()])
         if net.layer and net.layers:
             raise ValueError("it mixes `layer` with the older `layers`")
@@ -144,7 +147,9 @@ def _upgraded(old: Any, path: PathLike, unknown: dict[str, list[Any]]) -> Layer:
     proto = schema.new("Layer", **shared)
     kind = schema.choice(old, "type")
     proto.type = IRREGULAR_TYPES.get(kind, kind.title().replace("_", ""))
-    proto.type = unknown.pop("type", [proto.type])[-1]
+    if "type" in unknown:
+        # Another fork's V1 type, such as BN, is not today's layer of that name.
+        proto.type = f"{unknown.pop('type')[-1]} (V1)"
     for values in zip_longest(old.param, old.blob_share_mode, old.blobs_lr, old.weight_decay):
         names = "name", "share_mode", "lr_mult", "decay_mult"
         proto.param.add(**dict(zip(names, values, strict=True)))

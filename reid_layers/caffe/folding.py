@@ -1,16 +1,16 @@
 """Simplifies a net for inference: folds batch norm away, and drops the layers that do nothing."""
 
 import copy
-import operator
 from collections import Counter
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
 from reid_layers.caffe import modules
 from reid_layers.caffe.modules.base import Module, aligned
-from reid_layers.caffe.net import LoadedNet, Net, Program, Step
+from reid_layers.caffe.net import Net, Program, Step
+from reid_layers.caffe.tracing import program_of
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -26,41 +26,6 @@ class Affine(Module):
         if x.ndim == 1:
             return x * self.weight + self.bias
         return torch.addcmul(aligned(self.bias, x), x, aligned(self.weight, x))
-
-
-class _LayerTracer(fx.Tracer):
-    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return True
-
-
-def program_of(net: Net) -> Program:
-    """The steps of a loaded net, or of the `forward` in a converted model.py."""
-    if isinstance(net, LoadedNet):
-        return net.program
-    nodes = list(_LayerTracer().trace(net).nodes)
-    values = {node: i for i, node in enumerate(nodes)}
-    steps = []
-    for node in nodes:
-        calls_layer = node.op == "call_module" and node.target.partition(".")[0] == "layers"
-        if calls_layer and not node.kwargs and all(isinstance(a, fx.Node) for a in node.args):
-            parts = [user for user in node.users if user.target is operator.getitem]
-            tops = sorted(parts, key=lambda part: part.args[1]) or [node]
-            if parts and [top.args[1] for top in tops] != list(range(max(2, len(node.users)))):
-                raise ValueError(f"for_inference cannot follow how {node.target} is indexed")
-            bottoms = tuple(values[argument] for argument in node.args)
-            steps.append(
-                Step(node.target.partition(".")[2], bottoms, tuple(map(values.__getitem__, tops)))
-            )
-        elif node.op not in ("placeholder", "output") and not (
-            node.target is operator.getitem and node.args[0].op == "call_module"
-        ):
-            raise ValueError(
-                f"for_inference needs a forward that only calls layers, got {node.name}"
-            )
-    results = nodes[-1].args[0]
-    outputs = [results] if isinstance(results, fx.Node) else results
-    inputs = [values[node] for node in nodes if node.op == "placeholder"]
-    return Program(inputs, steps, [values[node] for node in outputs])
 
 
 def _scale_and_shift(module: Any) -> tuple[Tensor, Tensor] | None:

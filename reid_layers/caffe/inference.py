@@ -18,6 +18,8 @@ class InferenceNet(nn.Module):
     compiled or exported, torch runs the folded layers with the channels last.
     """
 
+    _engine: Engine | None
+
     def __init__(self, net: Net) -> None:
         super().__init__()
         self.inputs, self.outputs = net.inputs, net.outputs
@@ -48,7 +50,7 @@ class InferenceNet(nn.Module):
 
     def _forget_engine(self) -> None:
         """It holds packed copies of the weights, which must not outlive a change to them."""
-        self._engine: Engine | None = None
+        self._engine = None
         self._is_float32_on_cpu = all(
             x.is_cpu and x.dtype == torch.float32 for x in self.parameters()
         )

@@ -5,13 +5,17 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from reid_layers.caffe import inputs, sizes
+import numpy as np
+import torch
+
+from reid_layers.caffe import inputs, sizes, sources
 from reid_layers.caffe.builder import Builder, listed
-from reid_layers.caffe.caffemodel import read_blob
+from reid_layers.caffe.caffemodel import Blob, read_blob
 from reid_layers.caffe.definition import CaffeError, Shape, read_layers
 from reid_layers.caffe.graph import Graph
 from reid_layers.caffe.net import LoadedNet
 from reid_layers.caffe.preprocessing import Preprocessing
+from reid_layers.caffe.table import reid
 from reid_layers.caffe.weights import Weights
 from reid_layers.files import PathLike
 
@@ -53,12 +57,14 @@ def load(
     layers = read_layers(prototxt, phase, _names(stages), level)
     for layer in layers:
         layer.net_phase, layer.python_path = phase, python_path
+        reid.recognize(layer)
     graph = Graph(layers, None if outputs is None else _names(outputs), until)
     weights = Weights(layers, caffemodel, _names(ignore))
+    _supply_matrix(graph, weights, matrix)
     shapes, preprocessing = _describe_inputs(graph, input_shapes or {}, mean, caffemodel is None)
-    builder = Builder(graph, weights, shapes)
+    builder = Builder(graph, weights, shapes, finetune)
     if caffemodel is not None:
-        _check_coverage(builder, finetune)
+        _check_coverage(builder)
     net = builder.build()
     net.inputs = tuple(graph.names[value] for value in graph.inputs)
     net.outputs = tuple(name for name, _ in graph.outputs)
@@ -118,8 +124,40 @@ def _with_mean(
     return dataclasses.replace(steps, gray=shape[1] == 1, **change)
 
 
-def _check_coverage(builder: Builder, finetune: bool) -> None:
-    weights, fresh = builder.weights, builder.fresh_layers()
+def _supply_matrix(graph: Graph, weights: Weights, matrix: Any) -> None:
+    layers = [node.layer for node in graph.nodes if node.layer.type == "TripletMahaLoss"]
+    if matrix is not None and len(layers) != 1:
+        raise ValueError(f"matrix needs one TripletMahaLoss layer in the net, got {len(layers)}")
+    for layer in layers:
+        if matrix is not None:
+            source = matrix if isinstance(matrix, str | os.PathLike) else "matrix"
+            with layer.blamed(source):
+                weights.give(layer, [_read_matrix(matrix)], source)
+        with layer.blamed():
+            steps = reid.options_of(layer)["euclidean_steps"]
+        if steps and layer in weights.own and len(weights.own[layer].blobs) == 1:
+            # A trained M without a count of steps is past its Euclidean start.
+            weights.own[layer].blobs.append(Blob((1,), np.array([steps])))
+
+
+def _read_matrix(matrix: Any) -> Blob:
+    if isinstance(matrix, str | os.PathLike):
+        lines = sources.read_bytes(matrix).decode("utf-8-sig").splitlines()
+        matrix = np.loadtxt(lines, ndmin=2)
+    values = torch.as_tensor(matrix).detach().cpu().float()
+    if values.ndim != 2 or len(values) != values.shape[1] or not values.isfinite().all():
+        raise ValueError(f"M must be square and finite, got shape {tuple(values.shape)}")
+    return Blob(tuple(values.shape), values.flatten().numpy())
+
+
+def _check_coverage(builder: Builder) -> None:
+    weights, fresh, finetune = builder.weights, builder.fresh_layers(), builder.finetune
+    if not finetune and (losses := [x.name for x in fresh if x.type == "TripletMahaLoss"]):
+        raise CaffeError(
+            f"{weights.path} has no M for layer {losses[0]!r}. The author's layer writes it to a "
+            "text file, such as MM_20000.txt: give that as matrix (--matrix), or ask for finetune "
+            "(--finetune) to start from the identity"
+        )
     if fresh and not any(weights.blobs(part.layer) for part in builder.parts.values()):
         raise CaffeError(
             f"{weights.path} has no weights for any layer of {fresh[0].file}, such as "

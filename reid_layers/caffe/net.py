@@ -26,6 +26,8 @@ class Net(nn.Module):
         preprocessing: How each input is made from images, where that is known.
     """
 
+    # The format of the state dict, which torch stores in it.
+    _version = 1
     layers: nn.ModuleDict
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
@@ -66,6 +68,11 @@ class Net(nn.Module):
         for name, (rate, _) in multipliers.items():
             self.layers.get_parameter(name).requires_grad_(rate != 0)
         self.multipliers.update(multipliers)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        if metadata.get("version", 1) > self._version:
+            raise ValueError("these weights were written by a later release of reid_layers")
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     def for_inference(self) -> "InferenceNet":
         """A faster copy that cannot be trained, with the weights as they are now."""

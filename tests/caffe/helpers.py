@@ -3,6 +3,7 @@ import lzma
 import numpy as np
 import torch
 
+from reid_layers import caffe
 from reid_layers.caffe import caffemodel
 from reid_layers.caffe.net import as_tuple
 
@@ -79,3 +80,30 @@ def randomize(net):
         else:
             tensor.uniform_(0.5, 1.5)
     return net
+
+
+def assert_same_as_caffe(real_caffe, prototxt, values, weights=None, phase="test"):
+    """Compares the outputs and every gradient. Caffe draws the weights, unless they are given."""
+    folder = prototxt.parent
+    np.savez(folder / "inputs.npz", **values)
+    job = {"prototxt": prototxt, "weights": weights, "inputs": "inputs.npz", "phase": phase}
+    real_caffe.ask("run", folder, **job, save="drawn.caffemodel", result="result.npz")
+    expected = np.load(folder / "result.npz")
+    net = caffe.load(prototxt, folder / "drawn.caffemodel", phase=phase)
+    outputs = net(*(values[name] for name in net.inputs))
+    for name, output in zip(net.outputs, as_tuple(outputs), strict=True):
+        assert_close(output, expected[f"top:{name}"], what=name)
+    if net.loss_weights:
+        net.objective(outputs).backward()
+    for name in [part.key for part in net.descriptions if not part.shares]:
+        for i, weight in enumerate(net.layers[name].parameters()):
+            theirs = expected[f"diff:{name}:{i}"]
+            assert_close(weight.grad.reshape(theirs.shape), theirs, what=(name, i))
+    return net
+
+
+def dense(bottom, top, outputs, options=""):
+    """An InnerProduct layer. Its weight is random, and its bias 0."""
+    filler = 'weight_filler { type: "xavier" }'
+    block = f"inner_product_param {{ num_output: {outputs} {filler} }}"
+    return layer("InnerProduct", bottom, top, f"{options} {block}")

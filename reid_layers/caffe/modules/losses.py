@@ -178,7 +178,7 @@ class Accuracy(Module):
         own = scores.gather(1, labels * counted)
         classes = torch.arange(scores.shape[1], device=x.device)[:, None]
         # Of equal scores, the later class ranks first. A NaN is never right.
-        behind = torch.where(classes > labels, scores < own, scores <= own)
+        behind = (scores < own) | ((scores == own) & (classes <= labels))
         right = (behind.sum(1, keepdim=True) > scores.shape[1] - self.top_k) & counted
         accuracy = (right.sum() / counted.sum().clamp(min=1)).to(x.dtype)
         if not self.per_class:
