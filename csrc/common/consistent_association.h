@@ -5,12 +5,17 @@
 // the old H; the implicit scheme solves for those of the new H, which allows a far longer step.
 #pragma once
 
-#include "common/tensor.h"
+#include "common/extremes.h"
 
 namespace reid::association {
 
 // Rows that share one pass over a product's right factor, and skip the columns where all are 0.
 constexpr int kRows = 3;
+
+template <class V>
+REID_SHARED V magnitude(V value) {
+  return larger(value, -value);
+}
 
 template <class T>
 struct Scheme {
@@ -29,7 +34,7 @@ struct Scheme {
   }
 
   REID_SHARED bool accepts(T similarity) const {
-    return similarity >= -slack && similarity <= 1 + slack;
+    return (similarity >= -slack) & (similarity <= 1 + slack);
   }
 
   // The paper starts from 1/n. The implicit scheme leaves the padding out of that.
@@ -41,13 +46,23 @@ struct Scheme {
     return occupied_cameras > 2 ? step * mu / (occupied_cameras - 2) : 0;
   }
 
-  // What the similarity contributes to `propose`.
-  REID_SHARED T pull(T similarity) const { return step * (similarity * similarity - alpha / 2); }
+  // The part of `propose` that is linear in H. Since relu(P - H) = max(P, H) - H, it takes in the
+  // -H of every loop.
+  REID_SHARED T pull(T similarity, int occupied_cameras) const {
+    return step * (similarity * similarity - alpha / 2) +
+           (occupied_cameras > 2 ? 1 - step * mu : 1);
+  }
 
-  // `excess` sums relu(H[a,k] @ H[k,b] - H[a,b]) over the other cameras k.
+  // The proposal before `add_loop`.
   template <class V>
-  REID_SHARED V propose(V h, V pull, V excess, T loop_weight) const {
-    return h + (h * (pull + h * (T(1.5) * step * alpha - step * alpha * h)) + loop_weight * excess);
+  REID_SHARED V propose(V h, V pull) const {
+    return h * (pull + h * (T(1.5) * step * alpha - step * alpha * h));
+  }
+
+  // For one other camera k, with product = H[a,k] @ H[k,b].
+  template <class V>
+  REID_SHARED V add_loop(V proposal, V h, V product, T loop_weight) const {
+    return proposal + loop_weight * larger(product, h);
   }
 
   template <class V>
@@ -69,24 +84,17 @@ struct Scheme {
     return shift + T(0.5) * (wanted - shift) / (one + step * beta * slope * free);
   }
 
-  // Positive where an entry still moves. `start` is the value that it began with.
+  // Positive where an entry still moves, for how far it has come from `start`. So a slow beginning,
+  // as nearly equal similarities give, is not taken for the end.
   template <class V>
   REID_SHARED V unrest(V before, V after, T start) const {
-    const V change = after > before ? after - before : before - after;
-    return change - tolerance * (after + start);
+    return magnitude(after - before) - tolerance * (magnitude(after - start) + T(0.1) * start);
   }
 };
 
 template <class V>
-REID_SHARED V relu(V value) {
-  return value > V{} ? value : V{};
-}
-
-template <class V>
 REID_SHARED V clip(V value) {
-  const V one = V{} + 1;
-  value = relu(value);
-  return value < one ? value : one;
+  return smaller(larger(value, V{}), V{} + 1);
 }
 
 // The people in each camera of one problem.

@@ -31,7 +31,7 @@ class Solver {
         n_(n),
         groups_(ceil_div(n, kRows)),
         panels_(ceil_div(groups_ * kRows, kPanel)),
-        panel_size_(size_t(groups_) * kRows * kPanel),
+        panel_size_(size_t(round_up(groups_ * kRows, kSquare)) * kPanel),
         line_(panels_ * kPanel),
         h_(size_t(m_) * m_ * panels_ * panel_size_),
         proposals_(h_.size() / 2),
@@ -83,7 +83,7 @@ class Solver {
   };
 
   T* h(int a, int b) { return h_.data() + size_t(a * m_ + b) * panels_ * panel_size_; }
-  T& at(T* matrix, int i, int j) {
+  T& at(T* matrix, size_t i, size_t j) {
     return matrix[j / kPanel * panel_size_ + i * kPanel + j % kPanel];
   }
   // One value for each column of block (a, b). Those of (b, a) belong to its rows.
@@ -125,18 +125,28 @@ class Solver {
   }
 
   void read(const T* similarity, const Pair& pair) {
+    const Scheme<T> scheme = scheme_;
+    const int occupied = counts_.occupied();
+    const T start = pair.start;
     for (int i = 0; i < pair.rows; ++i) {
-      for (int j = 0; j < pair.columns; ++j) {
-        const T value = similarity[size_t(i) * n_ + j];
-        if (!scheme_.accepts(value)) {
-          char text[160];
-          std::snprintf(text, sizeof text,
-                        "similarity must lie in [0, 1], got %g at [..., %d, %d, %d, %d]",
-                        double(value), pair.a, pair.b, i, j);
-          throw std::invalid_argument(text);
+      for (int first = 0; first < pair.columns; first += kPanel) {
+        const T* __restrict values = similarity + size_t(i) * n_ + first;
+        T* __restrict pull = &at(pair.pull, i, first), * __restrict proposal =
+                                                           &at(pair.proposal, i, first);
+        int refused = 0;
+        for (int j = 0, end = std::min(kPanel, pair.columns - first); j < end; ++j) {
+          refused += !scheme.accepts(values[j]);
+          pull[j] = scheme.pull(values[j], occupied);
+          proposal[j] = start;
         }
-        at(pair.pull, i, j) = scheme_.pull(value);
-        at(pair.proposal, i, j) = pair.start;
+        if (!refused) continue;
+        int j = 0;
+        while (scheme.accepts(values[j])) ++j;
+        char text[160];
+        std::snprintf(text, sizeof text,
+                      "similarity must lie in [0, 1], got %g at [..., %d, %d, %d, %d]",
+                      double(values[j]), pair.a, pair.b, i, first + j);
+        throw std::invalid_argument(text);
       }
     }
   }
@@ -147,48 +157,55 @@ class Solver {
 
   template <int kUsed>
   void propose(const Pair& pair, int panel) {
-    const Scheme<T> scheme = scheme_;
-    const T loop_weight = loop_weight_;
-    for (int group = 0; group * kRows < pair.rows; ++group) {
-      const size_t row = group * kRows * kPanel, tile = panel * panel_size_ + row;
-      const T* own = h(pair.a, pair.b) + tile;
-      V excess[kRows][kUsed] = {};
-      for (int k = 0; k < m_ && loop_weight > 0; ++k) {
-        if (k == pair.a || k == pair.b) continue;
-        const T *left = h(pair.a, k) + row, *right = h(k, pair.b) + panel * panel_size_;
-        const uint32_t* masks = nonzero(pair.a, k) + group * panels_;
-        V product[kRows][kUsed] = {};
-        for (int inner = 0; inner < panels_;
-             ++inner, left += panel_size_, right += kPanel * kPanel) {
-          for (uint32_t mask = masks[inner]; mask; mask &= mask - 1) {
-            const size_t l = __builtin_ctz(mask);
-            const V x = broadcast(left[l]), y = broadcast(left[kPanel + l]),
-                    z = broadcast(left[2 * kPanel + l]);
-            REID_UNROLL
-            for (int v = 0; v < kUsed; ++v) {
-              const V factor = in_register(load(right + l * kPanel + v * kWidth));
-              product[0][v] += x * factor, product[1][v] += y * factor, product[2][v] += z * factor;
-            }
-          }
-        }
-        each_vector<kUsed>([&](int r, int v, int offset) {
-          excess[r][v] += relu(product[r][v] - load(own + offset));
-        });
-      }
-      T *proposal = pair.proposal + tile, *pull = pair.pull + tile;
-      each_vector<kUsed>([&](int r, int v, int offset) {
-        store(proposal + offset,
-              scheme.propose(load(own + offset), load(pull + offset), excess[r][v], loop_weight));
-      });
+    bool first = true;
+    for (int k = 0; k < m_ && loop_weight_ > 0; ++k) {
+      if (k == pair.a || k == pair.b || !counts_[k]) continue;
+      std::exchange(first, false) ? add_loop<kUsed, true>(pair, panel, k)
+                                  : add_loop<kUsed, false>(pair, panel, k);
+    }
+    if (!first) return;
+    const T* own = h(pair.a, pair.b);
+    for (size_t at = panel * panel_size_; at < (panel + 1) * panel_size_; at += kWidth) {
+      store(pair.proposal + at, scheme_.propose(load(own + at), load(pair.pull + at)));
     }
   }
 
-  template <int kUsed, class Body>
-  static REID_SHARED void each_vector(Body&& body) {
-    REID_UNROLL
-    for (int v = 0; v < kUsed; ++v) {
+  // Adds the loop through camera k to a panel of the proposal, which the first loop also starts.
+  template <int kUsed, bool kFirst>
+  __attribute__((noinline)) void add_loop(const Pair& pair, int panel, int k) {
+    const Scheme<T> scheme = scheme_;
+    const T loop_weight = loop_weight_;
+    const size_t panel_size = panel_size_, panels = panels_, offset = panel * panel_size;
+    const T *own = h(pair.a, pair.b) + offset, *pull = pair.pull + offset;
+    const T *lefts = h(pair.a, k), *rights = h(k, pair.b) + offset;
+    T* proposal = pair.proposal + offset;
+    const uint32_t* masks = nonzero(pair.a, k);
+    for (size_t tile = 0, end = size_t(pair.rows) * kPanel; tile < end; tile += kRows * kPanel) {
+      V product[kRows][kUsed] = {};
+      const T *left = lefts + tile, *right = rights;
+      for (size_t inner = 0; inner < panels;
+           ++inner, left += panel_size, right += kPanel * kPanel) {
+        for (uint32_t mask = *masks++; mask; mask &= mask - 1) {
+          const size_t l = __builtin_ctz(mask);
+          const V x = broadcast(left[l]), y = broadcast(left[kPanel + l]),
+                  z = broadcast(left[2 * kPanel + l]);
+          REID_UNROLL
+          for (int v = 0; v < kUsed; ++v) {
+            const V factor = in_register(load(right + l * kPanel + v * kWidth));
+            product[0][v] += x * factor, product[1][v] += y * factor, product[2][v] += z * factor;
+          }
+        }
+      }
       REID_UNROLL
-      for (int r = 0; r < kRows; ++r) body(r, v, r * kPanel + v * kWidth);
+      for (int v = 0; v < kUsed; ++v) {
+        REID_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          const size_t at = tile + r * kPanel + v * kWidth;
+          const V entry = load(own + at);
+          const V so_far = kFirst ? scheme.propose(entry, load(pull + at)) : load(proposal + at);
+          store(proposal + at, scheme.add_loop(so_far, entry, product[r][v], loop_weight));
+        }
+      }
     }
   }
 
@@ -219,7 +236,9 @@ class Solver {
   // The sums of each row and column under the present shifts, and their unclipped entries.
   void measure(const Pair& pair) {
     const T *row_shifts = line(shifts_, pair.b, pair.a), *shifts = line(shifts_, pair.a, pair.b);
-    T *row_sums = line(sums_, pair.b, pair.a), *row_free = line(free_, pair.b, pair.a);
+    T* __restrict row_sums = line(sums_, pair.b, pair.a), * __restrict row_free =
+                                                              line(free_, pair.b, pair.a);
+    std::fill_n(row_sums, line_, 0), std::fill_n(row_free, line_, 0);
     for (int first = 0; first < pair.columns; first += kPanel) {
       with_vectors(pair.columns - first, [&](auto used) {
         constexpr int kUsed = used();
@@ -236,8 +255,8 @@ class Solver {
             row_sum = v ? row_sum + entry : entry,
             row_count = v ? row_count + unclipped : unclipped;
           }
-          row_sums[i] = (first ? row_sums[i] : 0) + sum_lanes<T>(row_sum);
-          row_free[i] = (first ? row_free[i] : 0) + sum_lanes<T>(row_count);
+          row_sums[i] += sum_lanes<T>(row_sum);
+          row_free[i] += sum_lanes<T>(row_count);
         }
         for (int v = 0; v < kUsed; ++v) {
           store(line(sums_, pair.a, pair.b) + first + v * kWidth, sums[v]);
@@ -253,36 +272,35 @@ class Solver {
     const Scheme<T> scheme = scheme_;
     const T start = pair.start;
     const T *row_shifts = line(shifts_, pair.b, pair.a), *shifts = line(shifts_, pair.a, pair.b);
-    T *own = h(pair.a, pair.b), *mirror = h(pair.b, pair.a), *proposal = pair.proposal;
+    T* __restrict own = h(pair.a, pair.b), * __restrict mirror = h(pair.b, pair.a);
+    const T* proposal = pair.proposal;
     V unrest = {};
     auto next_entry = [&](size_t offset, int i, int j) {
       const V entry = clip(load(proposal + offset) - row_shifts[i] - load(shifts + j));
       if constexpr (kWatch) {
         const V moved = scheme.unrest(load(own + offset), entry, start);
-        unrest = moved > unrest ? moved : unrest;
+        unrest = larger(moved, unrest);
       }
       store(own + offset, entry);
       return entry;
     };
-    auto transpose = [&](size_t tile, int i, int first, uint32_t changed) {
-      T *x = &at(mirror, first, i), *y = &at(mirror, first, i + 1), *z = &at(mirror, first, i + 2);
-      for (const T* source = own + tile; changed; changed &= changed - 1) {
-        const size_t j = __builtin_ctz(changed);
-        x[j * kPanel] = source[j], y[j * kPanel] = source[kPanel + j],
-              z[j * kPanel] = source[2 * kPanel + j];
+    survey(pair.a, pair.b, next_entry);
+    for (int first = 0; first < pair.rows; first += kPanel) {
+      const int rows = std::min(kPanel, pair.rows - first);
+      for (int j = 0, columns = pair.columns; j < columns; j += kSquare) {
+        const T* source = &at(own, first, j);
+        T* target = &at(mirror, j, first);
+        for (int i = 0; i < rows; i += kSquare)
+          transpose_square(source + i * kPanel, target + i, kPanel);
       }
-    };
-    survey(pair.a, pair.b, next_entry, transpose);
-    survey(
-        pair.b, pair.a, [&](size_t offset, int, int) { return load(mirror + offset); },
-        [](auto...) {});
+    }
+    survey(pair.b, pair.a, [&](size_t offset, int, int) { return load(mirror + offset); });
     if constexpr (kWatch) pair.moved = max_lanes<T>(unrest) > 0;
   }
 
-  // Sums the columns of a block and masks its zeros. after(tile, i, j, columns) gets the columns of
-  // each tile that are or were not 0.
-  template <class Entry, class After>
-  REID_SHARED void survey(int a, int b, Entry entry_at, After after) {
+  // Sums the columns of a block, and masks its zeros.
+  template <class Entry>
+  REID_SHARED void survey(int a, int b, Entry entry_at) {
     const int rows = counts_[a], columns = counts_[b];
     for (int panel = 0, first = 0; first < columns; ++panel, first += kPanel) {
       with_vectors(columns - first, [&](auto used) {
@@ -301,7 +319,7 @@ class Solver {
             sums[v] += total;
             mask |= lanes_above(total, V{}) << v * kWidth;
           }
-          after(tile, i, first, mask | std::exchange(*masks, mask));
+          *masks = mask;
         }
         for (int v = 0; v < kUsed; ++v) store(line(sums_, a, b) + first + v * kWidth, sums[v]);
       });

@@ -7,8 +7,8 @@
 namespace reid {
 namespace {
 
-// With too little budget for this many descents, shaking costs more than it finds.
-constexpr int kMinDescents = 6;
+// A chain without the budget for this many descents costs more than it finds.
+constexpr int kDescentsPerChain = 8;
 
 // The tensors are those of Network and CandidateGraph; `offsets` may be None. identities: (N,).
 void match_open(const Context& context, Tensor rows, Tensor offsets, Tensor first_free,
@@ -22,7 +22,8 @@ void match_open(const Context& context, Tensor rows, Tensor offsets, Tensor firs
                         static_cast<int>(rows.size(1))};
   CandidateGraph graph(partners.data<int>(), gains.data<float>(), gains.size(0), size,
                        gains.size(2));
-  const double work = effort * (1e7 + 5e4 * size + 50.0 * graph.edges());
+  const double work =
+      effort * (1e7 + 3e4 * std::min(size, 20'000) + 1.5e4 * size + 50.0 * graph.edges());
 
   Partition partition;
   float typical_gain = 0;
@@ -49,9 +50,10 @@ void match_open(const Context& context, Tensor rows, Tensor offsets, Tensor firs
     return search.work();
   };
   const double descent = polish(work, [&](double done) { context.report(0.15 + 0.15 * done); });
-  if (graph.edges() > 0 && kMinDescents * descent < work) {
+  const double affordable = work / (kDescentsPerChain * descent);
+  if (graph.edges() > 0 && affordable >= 1) {
     std::vector<OpenSetSearch> chains;
-    for (int seed = 0; seed < kChains; ++seed) {
+    for (int seed = 0; seed < (affordable >= kChains ? kChains : 2); ++seed) {
       chains.emplace_back(network, graph, partition, typical_gain, 1, seed);
     }
     run_chains(chains, {work - 2 * descent, effort * 3}, context.threads,

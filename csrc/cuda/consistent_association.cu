@@ -62,7 +62,7 @@ class Problem {
     each_entry([&](const Pair& pair, int i, int j, int at) {
       const T value = similarity_[((pair.a * m_ + pair.b) * n_ + i) * size_t(n_) + j];
       bad |= !scheme_.accepts(value);
-      pull_[at] = scheme_.pull(value);
+      pull_[at] = scheme_.pull(value, counts_.occupied());
       h_[at] = proposal_[at] = scheme_.start(n_, pair.rows, pair.columns);
     });
     for (int line = team_.rank; line < 2 * pairs_ * n_; line += team_.size) shifts_[line] = 0;
@@ -80,21 +80,24 @@ class Problem {
       // Past the edge, a thread repeats the last row or column, and stores nothing.
       const int column = min(j, pair.columns - 1);
       int rows[kRows];
-      T own[kRows], excess[kRows] = {};
+      T own[kRows], proposal[kRows];
+      const int at = pair.index * block_ + column;
       for (int r = 0; r < kRows; ++r) {
         rows[r] = min(first_row + r, pair.rows - 1);
-        own[r] = view(pair.a, pair.b)(rows[r], column);
+        own[r] = h_[at + rows[r] * stride_];
+        proposal[r] = scheme_.propose(own[r], pull_[at + rows[r] * stride_]);
       }
       for (int k = 0; k < m_ && loop_weight_ > 0; ++k) {
-        if (k == pair.a || k == pair.b) continue;
+        if (k == pair.a || k == pair.b || !counts_[k]) continue;
         T product[kRows] = {};
         multiply(view(pair.a, k), view(k, pair.b), counts_[k], rows, column, product);
-        for (int r = 0; r < kRows; ++r) excess[r] += relu(product[r] - own[r]);
+        for (int r = 0; r < kRows; ++r) {
+          proposal[r] = scheme_.add_loop(proposal[r], own[r], product[r], loop_weight_);
+        }
       }
       for (int r = 0; r < kRows; ++r) {
-        if (first_row + r >= pair.rows || j >= pair.columns) continue;
-        const int at = pair.index * block_ + rows[r] * stride_ + j;
-        proposal_[at] = scheme_.propose(own[r], pull_[at], excess[r], loop_weight_);
+        if (first_row + r < pair.rows && j == column)
+          proposal_[at + rows[r] * stride_] = proposal[r];
       }
     }
   }

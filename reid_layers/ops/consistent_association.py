@@ -166,7 +166,9 @@ def consistent_association(
                 f"got {counts.dtype} of shape {tuple(counts.shape)}"
             )
         counts = counts.long().expand(shape[:-3]).reshape(batch, m)
-    problems = similarity.detach().reshape(batch, m, m, n, n)
-    if problems.dtype != torch.float64:
-        problems = problems.float()
-    return operator(problems, counts, *scheme).view(shape).to(similarity.dtype)
+    problems = (similarity.detach() if similarity.requires_grad else similarity).reshape(
+        batch, m, m, n, n
+    )
+    if problems.element_size() < 4:
+        return operator(problems.float(), counts, *scheme).view(shape).to(problems.dtype)
+    return operator(problems, counts, *scheme).view(shape)

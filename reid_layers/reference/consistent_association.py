@@ -109,7 +109,8 @@ def _converge(problem: Problem, scheme: Scheme) -> Tensor:
     moving = torch.ones_like(problem.loop_weight, dtype=torch.bool)
     for _ in range(scheme.iterations):
         after, rows, columns = implicit_step(h, rows, columns, problem, scheme)
-        moved = (after - h).abs() > scheme.tolerance * (after + problem.start)
+        travelled = (after - problem.start).abs() + 0.1 * problem.start
+        moved = (after - h).abs() > scheme.tolerance * travelled
         h = torch.where(moving, after, h)
         moving = moving & moved.any(dim=(1, 2, 3), keepdim=True)
         # Elsewhere, looking would mean waiting for the device.
