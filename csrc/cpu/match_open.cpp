@@ -23,7 +23,7 @@ void match_open(const Context& context, Tensor rows, Tensor offsets, Tensor firs
   CandidateGraph graph(partners.data<int>(), gains.data<float>(), gains.size(0), size,
                        gains.size(2));
   const double work =
-      effort * (1e7 + 3e4 * std::min(size, 20'000) + 1.5e4 * size + 50.0 * graph.edges());
+      effort * (3e7 + 3e4 * std::min(size, 20'000) + 1.5e4 * size + 50.0 * graph.edges());
 
   Partition partition;
   float typical_gain = 0;

@@ -1,6 +1,7 @@
 """Finds the subcommands, and turns bad input into a one-line error."""
 
 import pkgutil
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -8,6 +9,10 @@ import click
 
 from reid_layers import __version__
 from reid_layers.cli import commands
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
 
 
 class Commands(click.Group):
@@ -21,7 +26,9 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (ValueError, OSError) as error:

@@ -55,7 +55,7 @@ def calibrate_threshold(
     people = observed_labels(labels, everything)
     chosen = _sample(people, everything.cameras, random)
     people, observations = people[chosen], observe(len(chosen), everything.cameras[chosen])
-    if len(np.unique(people)) in (1, len(people)):
+    if len(np.unique(people)) in (0, 1, len(people)):
         raise ValueError("labels must name at least two people, and put one in several cameras")
     points = observed_points(matrix, everything, metric).take(chosen)
 

@@ -72,8 +72,7 @@ def _result(identities: np.ndarray, objective: float, like: ArrayLike) -> Matchi
 
 
 def read_embeddings(embeddings: ArrayLike) -> torch.Tensor:
-    matrix = as_matrix("embeddings", embeddings)
-    check_limit("embeddings", len(matrix), MAX_ROWS, "rows")
+    matrix = as_matrix("embeddings", embeddings, MAX_ROWS)
     check_limit("embeddings", matrix.shape[1], MAX_WIDTH, "columns")
     return matrix
 
@@ -162,8 +161,7 @@ def match_scores(
     """
     threshold, effort = _checked_threshold(threshold, complete, spans), _checked_effort(effort)
     report = progress or float
-    check_limit("scores", max(np.shape(scores)[:1], default=0), MAX_DENSE_OBSERVATIONS, "rows")
-    matrix = as_matrix("scores", scores)
+    matrix = as_matrix("scores", scores, MAX_DENSE_OBSERVATIONS)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"scores must be square, got shape {tuple(matrix.shape)}")
     observations = observe(len(matrix), cameras, spans=spans)

@@ -20,15 +20,16 @@ def as_array(name: str, values: ArrayLike) -> np.ndarray:
         raise ValueError(f"{name} must be a tensor or a rectangular array: {error}") from error
 
 
-def as_matrix(name: str, values: ArrayLike) -> torch.Tensor:
-    """Real numbers with two axes, detached and on their own device. Nothing is read yet."""
-    if not isinstance(values, torch.Tensor):
-        array = as_array(name, values)
+def as_matrix(name: str, values: ArrayLike, max_rows: float = math.inf) -> torch.Tensor:
+    """Real numbers with two axes, detached and on their own device."""
+    array = values if isinstance(values, torch.Tensor) else as_array(name, values)
+    check_limit(name, max(array.shape[:1], default=0), max_rows, "rows")
+    if isinstance(array, np.ndarray):
         if array.dtype.kind not in "fiub":
             raise ValueError(f"{name} must hold real numbers, got {array.dtype}")
         if array.dtype not in (np.float16, np.float32, np.float64):
             array = array.astype(np.float64)
-        if not array.flags.writeable or any(stride < 0 for stride in array.strides):
+        if not array.flags.writeable or any(s < 0 or s % array.itemsize for s in array.strides):
             array = array.copy()
         values = torch.from_numpy(array)
     if values.is_complex() or values.layout != torch.strided:
@@ -61,7 +62,7 @@ def as_ids(name: str, values: ArrayLike, length: int) -> np.ndarray:
         return array.astype(np.int64)
     if array.dtype.kind not in "iubUST":
         raise ValueError(f"{name} must hold integers or text, got {array.dtype}")
-    return array
+    return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
 
 
 def as_codes(name: str, values: ArrayLike, length: int) -> np.ndarray:
@@ -79,6 +80,6 @@ def as_finite(name: str, value: Any) -> float:
     return number
 
 
-def check_limit(name: str, count: int, limit: int, unit: str) -> None:
+def check_limit(name: str, count: int, limit: float, unit: str) -> None:
     if count > limit:
         raise ValueError(f"{name} has {count:,} {unit}, past the limit of {limit:,}")

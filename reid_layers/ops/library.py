@@ -1,6 +1,6 @@
 """Registers operators under `torch.ops.reid_layers`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +9,11 @@ import torch
 LIBRARY = torch.library.Library("reid_layers", "DEF")
 
 
-def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+def define(
+    schema: str, run: Callable[..., Any], fake: Callable[..., Any], tags: Sequence[torch.Tag] = ()
+) -> Any:
     """Defines an operator that calls `run` on every device, and `fake` to find shapes."""
-    name = LIBRARY.define(schema)
+    name = LIBRARY.define(schema, tags=tuple(tags))
     LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"reid_layers::{name}", fake, lib=LIBRARY)
     return getattr(torch.ops.reid_layers, name).default

@@ -222,3 +222,8 @@ def test_a_side_stream_and_graph_capture(n):
     held.copy_(second)
     graph.replay()
     assert torch.equal(replayed, expected)
+
+
+def test_nearly_equal_similarities_still_converge():
+    h = consistent_association(0.97 + 0.03 * network(3, 12, noise=0.3))
+    assert h[0, 1].diagonal().min() > 0.9

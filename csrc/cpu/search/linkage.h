@@ -4,8 +4,7 @@
 #include <queue>
 #include <vector>
 
-#include "cpu/search/candidate_graph.h"
-#include "cpu/search/network.h"
+#include "cpu/search/clusters.h"
 #include "cpu/search/random.h"
 
 namespace reid {
@@ -15,18 +14,11 @@ class Linkage {
  public:
   explicit Linkage(const Network& network)
       : network_(network),
-        clusters_(network.size),
-        groups_(network.size),
-        identity_(network.size),
-        version_(network.size),
-        next_version_(network.size) {
-    for (int i = 0; i < network.size; ++i) {
-      clusters_[i].members = {identity_[i] = version_[i] = i};
-      groups_[i] = network.group(clusters_[i].members.data(), 1, nullptr);
-    }
-  }
+        version_(ascending(network.size)),
+        clusters_(network, version_),
+        next_version_(network.size) {}
 
-  const std::vector<int>& identities() const { return identity_; }
+  const std::vector<int>& identities() const { return clusters_.identities(); }
 
   // Merges along `links`, sorted best first. A link is scored again only when its turn comes.
   void follow(const std::vector<Link>& links) {
@@ -41,10 +33,13 @@ class Linkage {
     // Many links join the same two clusters; remembering the last few states scores them once.
     std::vector<uint64_t> scored(2 * network_.size + 1);
     auto consider = [&](Link link, uint64_t state_when_scored) {
-      const int a = identity_[link.a], b = identity_[link.b];
+      const int a = identities()[link.a], b = identities()[link.b];
       if (a == b) return;
       const uint64_t now = state(version_[a], version_[b]);
-      if (now == state_when_scored) return merge(a, b);
+      if (now == state_when_scored) {
+        version_[clusters_.merge(a, b)] = next_version_++;
+        return;
+      }
       if (std::exchange(scored[scramble(now) % scored.size()], now) == now) return;
       link.gain = average_gain(a, b);
       if (link.gain > 0) waiting.push({link, now});
@@ -66,9 +61,9 @@ class Linkage {
   void join_crowded(const CandidateGraph& graph, double budget) {
     std::vector<int> crowded;
     for (int i = 0; i < network_.size; ++i) {
-      const std::vector<int>& members = clusters_[i].members;
+      const int *members = clusters_[i].members, *end = members + clusters_[i].size;
       auto is_crowded = [&](int member) { return graph.crowded(member); };
-      if (std::any_of(members.begin(), members.end(), is_crowded)) crowded.push_back(i);
+      if (std::any_of(members, end, is_crowded)) crowded.push_back(i);
     }
     Random random(0);
     for (size_t before = 0; crowded.size() > 1 && crowded.size() != before; budget /= 2) {
@@ -81,8 +76,7 @@ class Linkage {
           ++k;
           continue;
         }
-        merge(crowded[k], crowded[other]);
-        if (clusters_[crowded[k]].members.empty()) crowded[k] = crowded[other];
+        crowded[k] = clusters_.merge(crowded[k], crowded[other]);
         crowded[other] = crowded.back();
         crowded.pop_back();
       }
@@ -90,16 +84,17 @@ class Linkage {
   }
 
  private:
-  struct Cluster {
-    std::vector<int> members;
-    std::vector<float> sum;
-  };
+  static std::vector<int> ascending(int size) {
+    std::vector<int> numbers(size);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return numbers;
+  }
 
   static uint64_t state(uint64_t a, uint64_t b) { return std::min(a, b) << 32 | std::max(a, b); }
 
   float average_gain(int a, int b) {
-    return network_.gain(groups_[a], groups_[b], work_) /
-           (float(groups_[a].size) * groups_[b].size);
+    return network_.gain(clusters_[a], clusters_[b], work_) /
+           (float(clusters_[a].size) * clusters_[b].size);
   }
 
   size_t best_partner(const std::vector<int>& clusters, size_t own, double allowance) {
@@ -115,26 +110,9 @@ class Linkage {
     return best;
   }
 
-  void merge(int a, int b) {
-    if (groups_[a].size < groups_[b].size) std::swap(a, b);
-    Cluster& kept = clusters_[a];
-    Group& group = groups_[a];
-    const Group added = groups_[b];
-    for (int member : clusters_[b].members) identity_[member] = a;
-    kept.members.insert(kept.members.end(), added.members, added.members + added.size);
-    std::inplace_merge(kept.members.begin(), kept.members.end() - added.size, kept.members.end());
-    kept.sum.resize(network_.sum_width());
-    if (network_.offsets) network_.add(group.sum, added.sum, kept.sum.data());
-    group = {kept.members.data(), group.size + added.size, group.bands | added.bands,
-             kept.sum.data(), group.offset + added.offset};
-    clusters_[b] = Cluster();
-    version_[a] = next_version_++;
-  }
-
-  Network network_;
-  std::vector<Cluster> clusters_;
-  std::vector<Group> groups_;
-  std::vector<int> identity_, version_;
+  const Network& network_;
+  std::vector<int> version_;  // a cluster gets a new one whenever it grows
+  Clusters clusters_;
   int next_version_;
   int64_t work_ = 0;
 };

@@ -10,7 +10,8 @@
 namespace reid {
 inline namespace REID_ISA {
 
-constexpr int kMaxBands = 32;
+// A present pairing counts this much more, so that ties and rounding change nothing.
+constexpr float kLoyalty = 1 + 1e-6f;
 constexpr float kForbidden = -std::numeric_limits<float>::infinity();
 
 // Observations that may share an identity, in ascending order.
@@ -24,7 +25,7 @@ struct Group {
 
 // Observations are sorted by camera, then by start. So those that observation i rules out (its
 // camera's, or the ones that overlap it in time) come right after it, and end before first_free[i].
-// A band is a run of cameras: one camera each, up to kMaxBands of them.
+// A band is a run of cameras: one camera each, up to 32 of them.
 struct Network {
   int size;
   const int* first_free;
@@ -82,6 +83,21 @@ struct Network {
     for (int i = 0; i < a.size; ++i) {
       const float* gains = row(a.members[i]);
       for (int j = 0; j < b.size; ++j) total += gains[b.members[j]];
+    }
+    return total;
+  }
+
+  // The same between one member of a group and the others.
+  float gain_within(const Group& member, const Group& group, int64_t& work) const {
+    if (group.size == 1) return 0;
+    work += offsets ? width / 4 : 2 * group.size;
+    if (offsets) {
+      return dot(member.sum, group.sum) - dot(member.sum, member.sum) +
+             (group.size - 2) * member.offset + group.offset;
+    }
+    float total = 0;
+    for (int k = 0; k < group.size; ++k) {
+      if (group.members[k] != *member.members) total += row(*member.members)[group.members[k]];
     }
     return total;
   }

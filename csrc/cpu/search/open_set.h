@@ -1,18 +1,14 @@
 // The search for networks in which anyone may be missing from any camera.
 #pragma once
 
-#include <cstdlib>
 #include <vector>
 
+#include "cpu/search/clusters.h"
 #include "cpu/search/crossover.h"
 #include "cpu/search/regrouping.h"
 
 namespace reid {
 inline namespace REID_ISA {
-inline double knob(const char* n, double d) {
-  const char* v = getenv(n);
-  return v ? atof(v) : d;
-}
 
 // One chain of an iterated local search.
 class OpenSetSearch {
@@ -21,6 +17,7 @@ class OpenSetSearch {
   OpenSetSearch(const Network& network, const CandidateGraph& graph, Partition start,
                 float typical_gain, int threads, uint64_t seed)
       : network_(network),
+        graph_(graph),
         bands_(network.band[network.size - 1] + 1),
         typical_gain_(typical_gain),
         random_(seed),
@@ -32,42 +29,20 @@ class OpenSetSearch {
   const Partition& best() const { return best_; }
   int64_t work() const { return work_; }
 
-  // Descends from the best partition until no move gains, or proceed() says no.
+  // Descends from the best partition until no move gains. proceed() is asked before each
+  // regrouping; once it says no, only single observations move.
   template <class Proceed>
   void polish(Proceed proceed) {
-    for (bool changed = true; changed;) {
-      changed = false;
-      for (int band : random_.permutation(bands_)) {
-        // An identity has several observations in one band where spans allow it.
-        for (int turn = 0, turns = 1; turn < turns; ++turn) {
-          if (!proceed()) return;
-          turns = std::min(kMaxTurns, choose_one_each(best_, band, turn));
-          changed |= regrouping_.apply(best_, moving_, work_);
-        }
-      }
-      for (int turn = 0; turn < kMergeTurns && proceed(); ++turn) {
-        choose_whole_identities(best_);
-        changed |= regrouping_.apply(best_, moving_, work_);
-      }
-    }
+    while (sweep(best_, kMergeTurns, proceed)) relocate(best_, 1);
+    relocate(best_, kLastRelocations);
   }
 
   // Shakes the best partition, descends, and keeps the regions that are no worse.
   bool step() {
     trial_ = best_;
     shake();
-    static int sweeps = knob("SW", 2);
-    for (int sweep = 0; sweep < sweeps; ++sweep) {
-      bool changed = false;
-      for (int band : random_.permutation(bands_)) {
-        choose_one_each(trial_, band, random_.below(1 << 20));
-        changed |= regrouping_.apply(trial_, moving_, work_);
-      }
-      choose_bands();
-      changed |= regrouping_.apply(trial_, moving_, work_);
-      choose_whole_identities(trial_);
-      changed |= regrouping_.apply(trial_, moving_, work_);
-      if (!changed) break;
+    for (int turn = 0; turn < kSweepsPerStep && sweep(trial_, 1, [] { return true; }); ++turn) {
+      if (shares_bands_) relocate(trial_, 1);
     }
     return absorb(trial_);
   }
@@ -97,7 +72,34 @@ class OpenSetSearch {
   }
 
  private:
-  static constexpr int kMaxTurns = 8, kMergeTurns = 4;
+  static constexpr int kMergeTurns = 4, kSweepsPerStep = 2, kLastRelocations = 30;
+
+  // Re-assigns each band, then several bands at once, and then tries merges.
+  template <class Proceed>
+  bool sweep(Partition& partition, int merge_turns, Proceed proceed) {
+    const std::vector<int> order = random_.permutation(bands_);
+    bool changed = false;
+    for (int turn = 0; turn <= bands_ + merge_turns; ++turn) {
+      if (!proceed()) return false;
+      if (turn < bands_) {
+        choose_one_each(partition, order[turn]);
+      } else if (turn == bands_) {
+        choose_bands();
+      } else {
+        choose_whole_identities(partition);
+      }
+      changed |= regrouping_.apply(partition, moving_, work_);
+    }
+    return changed;
+  }
+
+  void relocate(Partition& partition, int most_passes) {
+    Clusters clusters(network_, std::move(partition.identity));
+    for (int pass = 0; pass < most_passes && clusters.relocate(graph_, work_);) ++pass;
+    partition.identity = clusters.identities();
+    partition.renumber(network_.size);
+    work_ += int64_t(network_.size) * (60 + network_.sum_width() / 8);
+  }
 
   // An identity that the other partition has too cancels out, so it counts as 0.
   double value_if_new(const Buckets& members, int own, const Partition& other,
@@ -108,17 +110,18 @@ class OpenSetSearch {
     return network_.value(first, count, sum_.data(), work_);
   }
 
-  // Moves one of each identity's observations in a band. Returns the most that any identity has.
-  int choose_one_each(const Partition& partition, int band, int turn) {
+  // Moves one of each identity's observations in a band.
+  void choose_one_each(const Partition& partition, int band) {
     const auto [first, last] = std::equal_range(network_.band, network_.band + network_.size, band);
     const int begin = first - network_.band, end = last - network_.band;
     std::fill(moving_.begin(), moving_.end(), false);
     tally_.assign(partition.count, 0);
     for (int i = begin; i < end; ++i) ++tally_[partition.identity[i]];
-    const int most = *std::max_element(tally_.begin(), tally_.end());
-    for (int& count : tally_) count = count > 1 ? turn % count : 0;
+    for (int& count : tally_) {
+      shares_bands_ |= count > 1;
+      count = count > 1 ? random_.below(count) : 0;
+    }
     for (int i = begin; i < end; ++i) moving_[i] = tally_[partition.identity[i]]-- == 0;
-    return most;
   }
 
   void choose_bands() {
@@ -132,17 +135,17 @@ class OpenSetSearch {
     for (int i = 0; i < network_.size; ++i) moving_[i] = scramble(seed + partition.identity[i]) & 1;
   }
 
+  // Dissolves up to half the identities, and regroups twice under noise.
   void shake() {
-    static double p = knob("P", 0.5), nz = knob("NZ", 1), nm = knob("NM", 2);
-    const float share = p * random_.uniform();
+    const float share = 0.5f * random_.uniform();
     const uint64_t seed = random_.bits();
     for (int i = 0; i < network_.size; ++i) {
       int& own = trial_.identity[i];
       if (unit_interval(scramble(seed + own)) < share) own = trial_.count + i;
     }
     trial_.renumber(trial_.count + network_.size);
-    const float noise = typical_gain_ * nz * random_.uniform();
-    for (int turn = 0; turn < nm; ++turn) {
+    const float noise = typical_gain_ * random_.uniform();
+    for (int turn = 0; turn < 2; ++turn) {
       if (random_.below(2)) {
         choose_bands();
       } else {
@@ -153,7 +156,10 @@ class OpenSetSearch {
   }
 
   const Network& network_;
+  const CandidateGraph& graph_;
   int bands_;
+  // Whether an identity has had several observations in one band, as spans or many cameras allow.
+  bool shares_bands_ = false;
   float typical_gain_;
   Random random_;
   Regrouping regrouping_;

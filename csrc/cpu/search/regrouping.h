@@ -1,4 +1,4 @@
-// The open-set search's one move: cut every identity into a moving and a staying part, either of
+// The open-set search's main move: cut every identity into a moving and a staying part, either of
 // which may be empty, and pair the parts up again in the best way.
 #pragma once
 
@@ -60,8 +60,6 @@ class Regrouping {
   }
 
  private:
-  // A present pairing counts this much more, so that ties and rounding change nothing.
-  static constexpr float kLoyalty = 1 + 1e-6f;
   static constexpr int kGrain = 256;
 
   struct alignas(64) Worker {
