@@ -1,5 +1,6 @@
 """Each recipe's batches and loss."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,6 @@ from reid_layers.data.samplers import CameraSampler, PersonSampler, TripletSampl
 from reid_layers.training.settings import CAMERA_RECIPES, TRIPLET_RECIPES, Settings
 
 Figures = dict[str, Tensor]
-_LOGIT_SCALE = 16.0
-_SMOOTHING = 0.1
 _REMEMBERED_TRIPLETS = 2048
 
 
@@ -150,8 +149,10 @@ class Objective(nn.Module):
         if self.classifier is None:
             return figures
         labels = labels.to(embeddings.device, non_blocking=True)
-        logits = _LOGIT_SCALE * embeddings @ functional.normalize(self.classifier).T
-        entropy = functional.cross_entropy(logits, labels, label_smoothing=_SMOOTHING)
+        # A larger scale, or label smoothing, is content before a person's images lie together.
+        scale = max(4.0, 2 * math.log(len(self.classifier)))
+        logits = scale * embeddings @ functional.normalize(self.classifier).T
+        entropy = functional.cross_entropy(logits, labels)
         return figures | {
             "loss": figures.get("loss", 0) + entropy,
             "classification": entropy,
