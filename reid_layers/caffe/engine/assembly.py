@@ -102,55 +102,61 @@ def _lay_out(instructions: Sequence[Instruction]) -> int:
 
 
 class Routine:
-    """A finished list of instructions, for any batch size.
+    """A finished list of instructions, for batches of `images`.
 
     Args:
         arenas: Spare working memory. Calls take from the list and put back, so threads never share.
     """
 
     def __init__(
-        self, kernels: native.Kernels, instructions: list[Instruction], arenas: list[Tensor]
+        self,
+        kernels: native.Kernels,
+        instructions: list[Instruction],
+        images: int,
+        arenas: list[Tensor],
     ) -> None:
-        self.kernels, self.arenas = kernels, arenas
+        self.kernels, self.images, self.arenas = kernels, images, arenas
         # The program holds only the addresses of their tensors.
         self.instructions = instructions
         self.floats = _lay_out(instructions)
         self.program = torch.tensor([step.fields() for step in instructions], device="cpu")
-        self.shapes = [step.source.shape for step in instructions if step.op == "store"]
+        self.shapes = [(images, *step.source.shape) for step in instructions if step.op == "store"]
         self.counts = [math.prod(shape) for shape in self.shapes]
-        self.weight_count = sum(s.weights.numel() for s in instructions if s.weights is not None)
+        self.result_shape = self.shapes[0] if len(self.shapes) == 1 else (sum(self.counts),)
+        self.schedules: dict[int, tuple[int, int]] = {}
+
+    def _schedule(self, threads: int) -> tuple[int, int]:
+        """How many threads take images of their own, and how many images at a time."""
+        weights = sum(s.weights.numel() for s in self.instructions if s.weights is not None)
         least, most = GROUP_FLOATS
-        self.group = max(1, min(max(least, self.weight_count), most) // self.floats)
+        group = max(1, min(max(least, weights), most) // self.floats)
+        # That beats sharing each layer when it keeps all busy, and costs little extra reading.
+        is_even = self.images % threads == 0 and weights <= CACHED_WEIGHTS
+        workers = threads if is_even or self.images >= 8 * threads else 1
+        rounds = -(-self.images // (group * workers))
+        self.schedules[threads] = workers, -(-self.images // (rounds * workers))
+        return self.schedules[threads]
 
     def __call__(self, *inputs: Tensor) -> Any:
-        first, threads = inputs[0], torch.get_num_threads()
-        images = first.shape[0]
-        # Threads take images of their own when that keeps all busy and costs little extra reading.
-        is_even = images % threads == 0 and self.weight_count <= CACHED_WEIGHTS
-        workers = threads if is_even or images >= 8 * threads else 1
-        rounds = -(-images // (self.group * workers))
-        group = -(-images // (rounds * workers))
+        threads = torch.get_num_threads()
+        workers, group = self.schedules.get(threads) or self._schedule(threads)
         joined = (
-            first.contiguous() if len(inputs) == 1 else torch.cat([x.flatten() for x in inputs])
+            inputs[0].contiguous() if len(inputs) == 1 else torch.cat([x.flatten() for x in inputs])
         )
-        is_single = len(self.shapes) == 1
-        outputs = first.new_empty(
-            (images, *self.shapes[0]) if is_single else images * sum(self.counts)
-        )
+        outputs = joined.new_empty(*self.result_shape)
         arena = self._arena(workers, group * self.floats + SLACK)
-        self.kernels.run_network(self.program, arena, joined, outputs, images, group)
+        self.kernels.run_network(self.program, arena, joined, outputs, self.images, group)
         self.arenas.append(arena)
-        if is_single:
+        if len(self.shapes) == 1:
             return outputs
-        parts = outputs.split_with_sizes([images * count for count in self.counts])
-        return tuple(
-            [part.view(images, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
-        )
+        parts = zip(outputs.split_with_sizes(self.counts), self.shapes, strict=True)
+        return tuple([part.view(*shape) for part, shape in parts])
 
     def _arena(self, rows: int, length: int) -> Tensor:
         try:
             arena = self.arenas.pop()
-            if arena.shape[0] == rows and arena.shape[1] >= length:
+            has_rows, has_length = arena.shape
+            if has_rows == rows and has_length >= length:
                 return arena
         except IndexError:
             pass

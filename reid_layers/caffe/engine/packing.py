@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reid_layers.caffe.engine.assembly import round_up
+from reid_layers.ops.memory import empty
 
 # Takes three taps to the six points of Winograd's F(4, 3).
 WINOGRAD = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24))
@@ -16,7 +17,7 @@ def panels(weight: Tensor, lanes: int, groups: int = 1) -> Tensor:
     if missing := -weight.shape[1] % (2 * lanes):
         weight = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, missing))
     ordered = weight.unflatten(1, (-1, 2 * lanes)).permute(0, 1, 4, 5, 3, 2)
-    packed = ordered.clone(memory_format=torch.contiguous_format)
+    packed = empty(weight, *ordered.shape).copy_(ordered)
     # Weight decay leaves dead filters with subnormal values, which slow some processors greatly.
     for panel in packed.flatten(0, 1).split(64):
         panel.copy_(F.hardshrink(panel, torch.finfo(torch.float32).tiny))

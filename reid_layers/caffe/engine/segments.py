@@ -94,4 +94,4 @@ class Segment:
             maps[made] = lowering.layer(engine.layers[key], sources, shapes[made], is_only_reader)
         for value in program.outputs:
             lowering.store(maps[value])
-        return Routine(engine.kernels, lowering.instructions, engine.arenas)
+        return Routine(engine.kernels, lowering.instructions, len(inputs[0]), engine.arenas)

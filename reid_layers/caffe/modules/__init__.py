@@ -34,7 +34,7 @@ from reid_layers.caffe.modules.losses import (
 from reid_layers.caffe.modules.normalization import BN, LRN, MVN, BatchNorm
 from reid_layers.caffe.modules.pooling import SPP, Pooling
 from reid_layers.caffe.modules.python import PythonLayer
-from reid_layers.caffe.modules.reid import TripletMahaLoss, TripletSelection
+from reid_layers.caffe.modules.reid import CADLLoss, TripletMahaLoss, TripletSelection
 from reid_layers.caffe.modules.shapes import (
     ArgMax,
     BatchReindex,
@@ -59,6 +59,7 @@ __all__ = [
     "BatchNorm",
     "BatchReindex",
     "Bias",
+    "CADLLoss",
     "Concat",
     "ContrastiveLoss",
     "Convolution",

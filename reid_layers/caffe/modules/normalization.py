@@ -11,6 +11,12 @@ def _normalize_batch(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, like: Tensor, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, and the batch's mean and unbiased variance."""
+    if torch.onnx.is_in_onnx_export():  # which turns every batch norm into one in test mode
+        axes = [0, *range(2, x.ndim)]
+        mean = x.mean(axes)
+        variance = (x - aligned(mean, x)).square().mean(axes)
+        scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
+        return _affine(x, scale, (0 if bias is None else bias) - mean * scale), mean, variance
     mean, variance = torch.zeros_like(like), torch.zeros_like(like)
     # At momentum 1 the running values become the batch's, which saves a pass over it.
     y = torch.batch_norm(x, weight, bias, mean, variance, True, 1.0, eps, True)

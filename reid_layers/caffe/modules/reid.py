@@ -1,10 +1,13 @@
 """This library's layers, with the blobs and tops that they have inside Caffe."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from reid_layers.caffe.modules.base import Phased
+from reid_layers.caffe.modules.base import Module, Phased
 from reid_layers.layers.statistics import TripletStatistics
+from reid_layers.ops.cadl_loss import RelaxedOptions, cadl_loss
 from reid_layers.ops.triplet_maha_loss import triplet_maha_loss
 from reid_layers.ops.triplet_selection import triplet_selection
 
@@ -62,3 +65,21 @@ class TripletSelection(Phased):
         if not self.in_training:
             return triplets
         return triplet_selection(*triplets, self.keep, self.drop_misordered)
+
+
+class CADLLoss(Module):
+    """Gives the loss and, with `tops=2`, |H - H*|^2. `options` are those of the relaxed solver."""
+
+    def __init__(
+        self, *, margin: float = 0.1, solver: str = "discrete", tops: int = 1, **options: Any
+    ) -> None:
+        super().__init__()
+        self.margin, self.solver, self.tops = margin, solver, tops
+        self.options = RelaxedOptions(**options)
+
+    def forward(
+        self, embeddings: Tensor, labels: Tensor, cameras: Tensor
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        batch = embeddings.flatten(1), labels.flatten().long(), cameras.flatten().long()
+        loss, figures = cadl_loss(*batch, self.margin, self.solver, self.options)
+        return loss.reshape(1) if self.tops == 1 else (loss.reshape(1), figures[1:])

@@ -36,3 +36,10 @@ def triplet_maha_loss(layer: Layer) -> Recipe:
 @register("TripletSelectLayer", bottoms=3, tops=3)
 def triplet_selection(layer: Layer) -> Recipe:
     return Recipe(modules.TripletSelection, **options_of(layer), phase=layer.phase)
+
+
+@register("CADLLoss", bottoms=3, tops=(1, 2))
+def cadl_loss(layer: Layer) -> Recipe:
+    defaults = reid_caffe_layers.CADLLoss.DEFAULTS
+    options = {name: value for name, value in options_of(layer).items() if value != defaults[name]}
+    return Recipe(modules.CADLLoss, **options, tops=len(layer.proto.top))
