@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from reid_layers.cli.outputs import check_distinct, image_reader
 from reid_layers.data.embeddings_file import EmbeddingsFile
 from reid_layers.evaluation import (
     NetworkAccuracy,
@@ -87,15 +87,8 @@ def run(options: Options) -> str:
 
 
 def _check_outputs(options: Options) -> None:
-    taken = {path.resolve() for path in (options.query, options.gallery) if path}
-    for name, path in (
-        ("--json", options.report),
-        ("--plot", options.plot),
-        ("--sheet", options.sheet),
-    ):
-        if path and path.resolve() in taken:
-            raise ValueError(f"{name} {path} would overwrite an input or another output")
-        taken |= {path.resolve()} if path else set()
+    outputs = {"--json": options.report, "--plot": options.plot, "--sheet": options.sheet}
+    check_distinct([options.query, options.gallery], outputs)
     if options.report and options.report.suffix.lower() == ".npz":
         raise ValueError(
             f"--json needs a name for the report, but got the embeddings file {options.report}"
@@ -198,7 +191,10 @@ def _rank(query: EmbeddingsFile, gallery: EmbeddingsFile, options: Options) -> t
         rankings = [score_split(seed) for seed in options.splits]
         report = _over_splits(rankings, options.splits)
     if options.sheet:
-        readers = _reader(query, options.images), _reader(gallery, options.images)
+        readers = (
+            image_reader(query.paths, options.images),
+            image_reader(gallery.paths, options.images),
+        )
         save_ranked_sheet(options.sheet, rankings[0], *readers)
     if options.plot:
         save_cmc_plot(options.plot, {_metric_name(query) + ", re-ranked" * bool(rerank): rankings})
@@ -216,20 +212,6 @@ def _over_splits(rankings: list[Ranking], seeds: range) -> Report:
     if len(splits) > 1:
         report["standard_deviation"] = {k: float(np.std(v, ddof=1)) for k, v in scores.items()}
     return report | {"splits": splits}
-
-
-def _reader(file: EmbeddingsFile, folder: Path) -> Callable[[int], np.ndarray]:
-    from reid_layers.data.images import read_image
-
-    def read(row: int) -> np.ndarray:
-        path = folder / str(np.asarray(file.paths)[row])
-        if not path.is_file():
-            raise ValueError(
-                f"--sheet cannot find {path}; --images names where relative paths start"
-            )
-        return read_image(path)
-
-    return read
 
 
 def _table(rows: list[list[str]]) -> list[str]:

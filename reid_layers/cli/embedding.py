@@ -1,0 +1,16 @@
+"""From the options of `cli/image_options.py` to embeddings."""
+
+from typing import Any
+
+from reid_layers.data import EmbeddingsFile, ImageSet, load_images
+from reid_layers.files import PathLike
+from reid_layers.training import embed, load_model
+
+
+def embed_source(source: PathLike, model: str, **options: Any) -> tuple[ImageSet, EmbeddingsFile]:
+    def taken(*names: str) -> dict[str, Any]:
+        return {name: options.pop(name) for name in names}
+
+    images = load_images(source, **taken("part", "split", "tracks_are_people"))
+    loaded = load_model(model, **taken("weights", "until", "mean", "scale", "python_path"))
+    return images, embed(images, loaded, **options)
