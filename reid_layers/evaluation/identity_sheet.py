@@ -19,7 +19,7 @@ def save_identity_sheet(
     labels: ArrayLike = None,
     most: int = 40,
 ) -> None:
-    """Shows the `most` identities that are in the most cameras, by one image from each.
+    """Shows up to `most` identities, by one image from each camera. Those in one camera come last.
 
     `image_of(row)` gives RGB bytes. With `labels`, an image is framed in blue if it has its
     identity's commonest label, and in orange if not.
@@ -29,7 +29,7 @@ def save_identity_sheet(
     places, place = np.unique(as_ids("cameras", cameras, rows), return_inverse=True)
     _, first_rows = np.unique(person * len(places) + place, return_index=True)
     most = min(most, MAX_TILES // max(len(places), 1))
-    shown = np.sort(np.argsort(-np.bincount(person[first_rows]), kind="stable")[:most]).tolist()
+    shown = np.argsort(np.bincount(person[first_rows]) < 2, kind="stable")[:most].tolist()
     truth = np.full(rows, UNKNOWN) if labels is None else label_codes(labels, rows)
     expected = commonest_labels(truth, person, len(people))
 

@@ -14,7 +14,7 @@ import click
     type=click.Path(dir_okay=False, path_type=Path),
     help="The picture of who is who.",
 )
-@click.option("--steps", default=200, show_default=True, help="Training steps.")
+@click.option("--steps", default=400, show_default=True, help="Training steps.")
 @click.option("--seed", default=0, show_default=True, type=click.IntRange(0, 2**32 - 1))
 def command(out: Path, steps: int, seed: int) -> None:
     """Draw a camera network, train a tiny net on some of its people, and match the others."""
