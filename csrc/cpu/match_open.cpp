@@ -10,6 +10,24 @@ namespace {
 // A chain without the budget for this many descents costs more than it finds.
 constexpr int kDescentsPerChain = 8;
 
+// Whether no search could do better than this local optimum: with two cameras it is an assignment,
+// and otherwise it may join exactly the pairs that are above the threshold.
+bool is_optimal(const Network& network, const CandidateGraph& graph, const Partition& partition) {
+  std::vector<int> sizes(partition.count);
+  for (int identity : partition.identity) ++sizes[identity];
+  const int second = network.first_free[0];
+  bool exact = true, two_cameras = true;
+  for (int i = 0; i < network.size; ++i) {
+    if (graph.crowded(i)) return false;
+    two_cameras &= network.band[i] == (i >= second) &&
+                   network.first_free[i] == (i < second ? second : network.size);
+    auto is_joined = [&](int j) { return partition.identity[j] == partition.identity[i]; };
+    exact = exact && graph.end(i) - graph.begin(i) == sizes[partition.identity[i]] - 1 &&
+            std::all_of(graph.begin(i), graph.end(i), is_joined);
+  }
+  return exact || two_cameras;
+}
+
 // The tensors are those of Network and CandidateGraph; `offsets` may be None. identities: (N,).
 void match_open(const Context& context, Tensor rows, Tensor offsets, Tensor first_free,
                 Tensor bands, Tensor partners, Tensor gains, double effort, Tensor identities) {
@@ -51,7 +69,7 @@ void match_open(const Context& context, Tensor rows, Tensor offsets, Tensor firs
   };
   const double descent = polish(work, [&](double done) { context.report(0.15 + 0.15 * done); });
   const double affordable = work / (kDescentsPerChain * descent);
-  if (graph.edges() > 0 && affordable >= 1) {
+  if (affordable >= 1 && !is_optimal(network, graph, partition)) {
     std::vector<OpenSetSearch> chains;
     for (int seed = 0; seed < (affordable >= kChains ? kChains : 2); ++seed) {
       chains.emplace_back(network, graph, partition, typical_gain, 1, seed);

@@ -209,3 +209,11 @@ def test_market_queries(shared):
     found = match(data["embeddings"], data["cameras"], threshold=0.65)
     assert found.objective >= 878.5
     assert match_quality(found.identities, data["labels"], data["cameras"]).f1 >= 0.89
+
+
+@pytest.mark.usefixtures("short_lists")
+def test_single_frames_of_long_stays_gather_into_one_identity_each():
+    labels = torch.arange(3000) % 3
+    embeddings = torch.eye(16)[labels] + 0.1 * torch.randn(3000, 16)
+    spans = (torch.arange(3000) // 3)[:, None].expand(-1, 2)
+    assert torch.equal(match(embeddings, [0] * 3000, threshold=0.5, spans=spans)[0], labels)

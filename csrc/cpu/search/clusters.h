@@ -72,8 +72,8 @@ class Clusters {
       from.erase(std::lower_bound(from.begin(), from.end(), i));
       to.insert(std::lower_bound(to.begin(), to.end(), i), i);
       identity_[i] = best;
-      describe(own), describe(best);
-      work += (from.size() + to.size()) * (2 + network_.sum_width() / 8);
+      update(own, alone, -1), update(best, alone, 1);
+      work += 100 + 2 * network_.sum_width();
       moved = true;
     }
     return moved;
@@ -89,6 +89,17 @@ class Clusters {
     Store& store = stores_[own];
     if (store.members.size() > 1) store.sum.resize(network_.sum_width());
     groups_[own] = network_.group(store.members.data(), store.members.size(), store.sum.data());
+  }
+
+  // After one member left or came. A small cluster is summed afresh, so that no rounding builds up.
+  void update(int own, const Group& member, float sign) {
+    Store& store = stores_[own];
+    if (store.members.size() <= 32) return describe(own);
+    Group& group = groups_[own];
+    group.members = store.members.data(), group.size = store.members.size();
+    group.bands |= member.bands;
+    group.offset += sign * member.offset;
+    for (int d = 0; d < network_.sum_width(); ++d) store.sum[d] += sign * member.sum[d];
   }
 
   const Network& network_;

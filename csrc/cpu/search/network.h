@@ -18,7 +18,7 @@ constexpr float kForbidden = -std::numeric_limits<float>::infinity();
 struct Group {
   const int* members;
   int size;
-  uint32_t bands;    // a bit for each band that a member is in
+  uint32_t bands;    // a bit for each band that a member may be in
   const float* sum;  // of the members' vectors
   float offset;      // and of their offsets
 };
@@ -62,10 +62,14 @@ struct Network {
 
   bool compatible(const Group& a, const Group& b) const {
     if (!(a.bands & b.bands)) return true;
-    for (int i = 0, j = 0; i < a.size && j < b.size;) {
-      const int x = a.members[i], y = b.members[j];
-      if (x < y ? y < first_free[x] : x < first_free[y]) return false;
-      ++(x < y ? i : j);
+    if (a.size > b.size) return compatible(b, a);
+    // Neither group clashes with itself, so only a member's neighbours in order can.
+    const int *next = b.members, *end = b.members + b.size;
+    for (int k = 0; k < a.size; ++k) {
+      const int member = a.members[k];
+      next = std::lower_bound(next, end, member);
+      if (next != end && *next < first_free[member]) return false;
+      if (next != b.members && member < first_free[next[-1]]) return false;
     }
     return true;
   }
