@@ -1,6 +1,7 @@
 """The work of `reid-layers match`."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,7 @@ def run(
         from reid_layers.cli.embedding import embed_source
 
         pictures, file = embed_source(source, model, **embedding)
-        image_of = pictures.read
+        image_of: Callable[[int], np.ndarray] = pictures.read
     elif source.is_dir() or source.suffix.lower() == ".csv":
         raise ValueError(f"{source} is no embeddings file; to match images, give --model")
     else:

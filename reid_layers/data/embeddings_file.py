@@ -90,7 +90,7 @@ def _check_contents(archive: Any) -> None:
             raise ValueError(f"it has no array named {name!r}, only {sorted(archive.files)}")
 
 
-def _read(archive: Any, name: str) -> np.ndarray:
+def _read(archive: Any, name: str) -> Any:
     try:
         array = np.asarray(archive[name])
     except ValueError as error:
