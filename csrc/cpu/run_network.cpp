@@ -121,25 +121,25 @@ void execute(const Instruction& step, const Batch& batch) {
   }
 }
 
-// Sends the images through the program in groups of at most `group`. Each of the arena's rows
-// serves one group at a time: with several rows the threads take a group each, and with one row
-// they share each layer. `inputs` and `outputs` hold whole blobs, one after the other.
-void run_network(const Context& context, Tensor program, Tensor arena, Tensor inputs,
-                 Tensor outputs, int64_t images, int64_t group) {
+// Sends the images through the program in groups of at most `group`. Several workers take a group
+// each, in `floats` of the arena of their own; with one worker, the threads share each layer.
+// `table` is the address of a list of addresses: the arena, then the inputs and the outputs.
+void run_network(const Context& context, Tensor program, int64_t table, int64_t images,
+                 int64_t workers, int64_t group, int64_t floats) {
   require(program.size(1) * sizeof(int64_t) == sizeof(Instruction),
           "the native module does not fit this source; run `pip install .` again");
   const auto* const steps = reinterpret_cast<const Instruction*>(program.data<int64_t>());
-  const int workers = static_cast<int>(arena.size(0));
+  float* const* const blobs = reinterpret_cast<float* const*>(table);
   parallel_for(workers, ceil_div(images, group), [&](int64_t index, int worker) {
     const int64_t first = index * group;
-    const Batch batch{arena.data<float>() + worker * arena.size(1), std::min(group, images - first),
+    const Batch batch{blobs[0] + worker * floats, std::min(group, images - first),
                       workers == 1 ? context.threads : 1};
     for (const Instruction* step = steps; step < steps + program.size(0); ++step) {
-      const int64_t at = step->position * images + first * step->in.channels * step->in.pixels();
+      const int64_t skipped = first * step->in.channels * step->in.pixels();
       if (step->op == Op::load) {
-        transpose<true>(step->out, batch, inputs.data<float>() + at);
+        transpose<true>(step->out, batch, blobs[step->blob] + skipped);
       } else if (step->op == Op::store) {
-        transpose<false>(step->in, batch, outputs.data<float>() + at);
+        transpose<false>(step->in, batch, blobs[step->blob] + skipped);
       } else {
         execute(*step, batch);
       }

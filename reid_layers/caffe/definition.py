@@ -13,7 +13,8 @@ Shape = tuple[int, ...]
 PHASES = ("train", "test")
 # The other V1 names only change from SNAKE_CASE to CamelCase.
 IRREGULAR_TYPES = {
-    name.lower(): name for name in ("AbsVal", "ArgMax", "BNLL", "LRN", "MVN", "ReLU", "TanH")
+    name.lower(): name
+    for name in ("AbsVal", "ArgMax", "BNLL", "Im2col", "LRN", "MVN", "ReLU", "TanH")
 } | {"softmax_loss": "SoftmaxWithLoss", "hdf5_data": "HDF5Data", "hdf5_output": "HDF5Output"}
 # Settings of other forks that choose how to compute, not what.
 HARMLESS_FIELDS = {"engine", "mem_param", "cudnn_math_override", "cudnn_convolution_algo_seeker"}

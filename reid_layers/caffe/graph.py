@@ -43,17 +43,18 @@ class Graph:
         else:
             if until is not None:
                 raise CaffeError(f"{file}: until names no layer of this phase: {until!r}")
+        is_whole = outputs is None
         if outputs is None:
             given = {value for node in self.sources for value in node.tops}
             ends = [n for n in self._latest if n not in self._read or n in self._loss_weights]
             outputs = [name for name in ends if self._latest[name] not in given] or ends
         if unknown := [name for name in outputs if name not in self._latest]:
             raise CaffeError(f"{file}: outputs names no blob of the net: {str(unknown)[1:-1]}")
-        if not outputs:
-            raise CaffeError(f"{file}: the net has no outputs")
         self.outputs = [(name, self._latest[name]) for name in outputs]
         self.loss_weights = {n: w for n, w in self._loss_weights.items() if n in outputs}
-        self._prune()
+        self._prune(is_whole)
+        if not outputs and not self.nodes:
+            raise CaffeError(f"{file}: the net has no outputs")
 
     def _value(self, name: str) -> int:
         self.names.append(name)
@@ -118,11 +119,13 @@ class Graph:
             for name, flow in zip(proto.bottom, flows, strict=True)
         )
 
-    def _prune(self) -> None:
+    def _prune(self, is_whole: bool) -> None:
         needed = {value for _, value in self.outputs}
         kept = []
         for node in reversed(self.nodes):
-            if needed.intersection(node.tops):
+            # An unknown layer without tops may be a loss, so it stays, and is refused.
+            is_suspect = is_whole and not node.tops and node.layer.type not in ("Silence", "Python")
+            if is_suspect or needed.intersection(node.tops):
                 needed.update(node.bottoms)
                 kept.append(node)
         self.nodes = kept[::-1]

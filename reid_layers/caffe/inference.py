@@ -6,9 +6,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from reid_layers.caffe.engine import Engine
+from reid_layers.caffe.engine import Engine, run_in_torch
 from reid_layers.caffe.folding import folded
 from reid_layers.caffe.net import Net, check_count
+
+
+def _is_plain(x: Tensor) -> bool:
+    return type(x) is Tensor and x.is_cpu
 
 
 class InferenceNet(nn.Module):
@@ -18,8 +22,6 @@ class InferenceNet(nn.Module):
     compiled or exported, torch runs the folded layers with the channels last.
     """
 
-    _engine: Engine | None
-
     def __init__(self, net: Net) -> None:
         super().__init__()
         self.inputs, self.outputs = net.inputs, net.outputs
@@ -28,44 +30,30 @@ class InferenceNet(nn.Module):
         for layer in self.layers.values():
             if type(layer) is nn.Conv2d:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
-        self._forget_engine()
+        self._engine: Engine | None = None
         self.eval()
 
     def forward(self, *inputs: Tensor) -> Any:
         check_count(self.inputs, inputs)
-        if self._is_plain_call(inputs):
+        is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if not is_recorded and all(map(_is_plain, inputs)):
             if self._engine is None:
                 self._engine = Engine(self.layers, self.program)
             return self._engine.run(*inputs)
-        with torch.no_grad():
-            results = self.program.run(self.layers, inputs)
-        if isinstance(results, Tensor):
-            return results.contiguous()
-        return tuple(result.contiguous() for result in results)
-
-    def _is_plain_call(self, inputs: tuple[Tensor, ...]) -> bool:
-        if not self._is_float32_on_cpu or torch.compiler.is_compiling() or torch.jit.is_tracing():
-            return False
-        return all(type(x) is Tensor and x.is_cpu and not x.requires_grad for x in inputs)
-
-    def _forget_engine(self) -> None:
-        """It holds packed copies of the weights, which must not outlive a change to them."""
-        self._engine = None
-        self._is_float32_on_cpu = all(
-            x.is_cpu and x.dtype == torch.float32 for x in self.parameters()
-        )
+        return run_in_torch(self.program, self.layers, *inputs)
 
     def train(self, mode: bool = True) -> Self:
         """Stays in test mode, as a frozen part of a model in training should."""
         return super().train(False)
 
+    # The engine holds packed copies of the weights, which must not outlive a change to them.
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        super()._apply(fn, recurse)
-        self._forget_engine()
-        return self
+        self._engine = None
+        return super()._apply(fn, recurse)
 
     def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        self._forget_engine()
+        self._engine = None
         super()._load_from_state_dict(*arguments, **options)
 
     def __getstate__(self) -> dict[str, Any]:

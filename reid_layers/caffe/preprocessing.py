@@ -1,5 +1,6 @@
 """Turns images into a net's input, as Caffe's data layers do."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -98,9 +99,10 @@ class Preprocessing:
         if isinstance(image, str | os.PathLike):
             encoded = np.fromfile(image, np.uint8)
             mode = cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR
-            if not encoded.size or (pixels := cv2.imdecode(encoded, mode)) is None:
-                raise ValueError(f"{image} is not an image")
-            return pixels
+            with contextlib.suppress(cv2.error):
+                if (decoded := cv2.imdecode(encoded, mode)) is not None:
+                    return decoded
+            raise ValueError(f"{image} is not an image")
         if hasattr(image, "convert"):
             image, order = image.convert("RGB"), "rgb"
         pixels = np.ascontiguousarray(image)

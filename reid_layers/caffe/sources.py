@@ -30,12 +30,12 @@ def prototxt_path(name: str) -> Path:
     return shipped[stem]
 
 
-def read_bytes(path: PathLike, limit: int = LARGEST_FILE) -> bytes:
+def read_bytes(path: PathLike) -> bytes:
     """A file's contents, unless it is empty, too large, or plainly something else."""
-    if (size := Path(path).stat().st_size) > limit:
-        raise ValueError(f"{path} has {size:,} bytes, and the limit for such a file is {limit:,}")
+    if (size := Path(path).stat().st_size) > LARGEST_FILE:
+        raise ValueError(f"{path} has {size:,} bytes, and the limit is {LARGEST_FILE:,}")
     with open(path, "rb") as file:
-        content = file.read(size or limit)
+        content = file.read(size or LARGEST_FILE)
     if not content:
         raise ValueError(f"{path} is empty")
     for start, what in FOREIGN_FILES.items():

@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from reid_layers.caffe import schema, sources
 from reid_layers.files import PathLike
 
-LARGEST_TEXT = 64 << 20
+LARGEST_TEXT = 16 << 20
 DEEPEST_NESTING = 20
 TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\w.+-]+|\S""")
 CLOSERS = {"{": "}", "<": ">"}
@@ -21,7 +21,7 @@ Unknown = dict[tuple[Any, ...], dict[str, list[Any]]]
 
 def parse(path: PathLike, kind: str) -> tuple[Any, Unknown]:
     """Reads a "Net" or a "Solver", and the fields in it that the schema does not know."""
-    content = sources.read_bytes(path, sources.LARGEST_FILE)
+    content = sources.read_bytes(path)
     if content.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise ValueError(f"{path} is saved as UTF-16; save it as UTF-8")
     if re.search(rb"[\x00-\x08\x10-\x19]", content[:4096]):
@@ -29,7 +29,7 @@ def parse(path: PathLike, kind: str) -> tuple[Any, Unknown]:
     if len(content) > LARGEST_TEXT:
         raise ValueError(f"{path} is larger than {LARGEST_TEXT >> 20} MB, the limit for a prototxt")
     # Comments may be in any encoding.
-    text = content.decode("utf-8-sig", errors="replace")
+    text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     message = schema.new(kind)
     try:
         sieve = Sieve(text)

@@ -15,7 +15,10 @@ from reid_layers.caffe.preprocessing import Preprocessing
 
 WIDTH = 100
 WEIGHTS_FILE = "weights.pt"
-TEMPLATE = '''"""A network converted from Caffe. `load()` gives it with its weights."""
+TEMPLATE = '''"""A network converted from Caffe.
+
+`load()` gives it with its weights, ready to train. `load().for_inference()` gives a faster copy.
+"""
 
 from pathlib import Path
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from reid_layers import caffe
 
@@ -13,8 +14,8 @@ VARIABLE = "REID_LAYERS_CAFFE_PYTHON"
 
 class RealCaffe:
     def __init__(self) -> None:
-        self.python = os.environ.get(VARIABLE)
-        self.process = None
+        self.python = os.environ.get(VARIABLE, "")
+        self.process: Any = None
 
     def ask(self, task: str, folder: object, **job: object) -> float:
         # Caffe aborts on anything that it dislikes, so it may need starting again.

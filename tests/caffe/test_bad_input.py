@@ -28,6 +28,8 @@ def convolution(options):
         (IMAGE + layer("Pooling", options="pooling_param { kernel_size: 2 pool: MEDIAN }"), "'y'.*MEDIAN"),
         (ROW + layer("ReLU", options="include { phaze: TRAIN }"), "'y'.*phaze"),
         (layer("Data", "", "x", "transform_param { std: 2 }") + layer("ReLU"), "'x'.*transform_param.std"),
+        (ROW + layer("CenterLoss", "x", "", name="y"), "'CenterLoss' in 'y'"),
+        (ROW + layer("Silence", "x", ""), "no outputs"),
         ("half: true " + ROW + layer("ReLU"), "half"),
         (ROW + layer("BN", options="bn_param { engine: CUDNN }"), "'y'.*CUDNN"),
         (ROW + layer("ReLU", options="relu_param { negative_slope: 0,1 }"), "line 2, layer 'y'"),

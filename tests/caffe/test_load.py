@@ -11,6 +11,8 @@ from torch import nn
 
 from reid_layers import caffe
 from reid_layers.caffe import schema
+from reid_layers.caffe.definition import read_layers
+from reid_layers.caffe.inputs import DATA_PARAMS
 from reid_layers.caffe.table import TABLE
 from tests.caffe.helpers import assert_close, dense, inputs, layer, write_weights
 
@@ -106,16 +108,24 @@ def test_v1_text_with_v1_v0_and_unusual_binaries(load, tmp_path):
     assert net.multipliers["fc.bias"] == (2, 0)
 
 
+def test_every_v1_type_has_a_successor(write):
+    kinds = schema.new("LayerV1").DESCRIPTOR.fields_by_name["type"].enum_type.values_by_name
+    path = write("".join(f"layers {{ type: {kind} }}" for kind in kinds))
+    upgraded = {layer.type for layer in read_layers(path, "test", (), None)}
+    assert upgraded - {*TABLE, *DATA_PARAMS} == {"None", "HDF5Output", "Silence", "Split"}
+
+
 def test_blobs_written_into_the_prototxt(load):
     net = load(ROW + layer("Scale", options="blobs { shape { dim: 2 } data: [2, 3] }"))
     assert net(X).tolist() == [[2, -6]]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "gbk", "cp1252"])
-def test_text_as_editors_save_it(tmp_path, encoding):
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_text_as_editors_save_it(tmp_path, encoding, line_end):
     comment = "# café\n" if encoding == "cp1252" else "# 行人 {\n"
     text = comment + ROW + layer("ReLU", options=f"relu_param {{ engine: MKL2017 }} {comment}")
-    (tmp_path / "net").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    (tmp_path / "net").write_bytes(text.replace("\n", line_end).encode(encoding))
     assert caffe.load(tmp_path / "net")(X).tolist() == [[1, 0]]
 
 

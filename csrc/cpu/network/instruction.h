@@ -46,7 +46,7 @@ struct Instruction {
   Map in, other, out;
   Pair kernel, stride, padding, dilation;
   int64_t groups;
-  int64_t position;  // for load and store: floats for each image before this blob
+  int64_t blob;  // for load and store: its place in the table of addresses
   const float* weights;
   const float* bias;
   const float* slope;  // of the negative side: 0 for ReLU, 1 for no activation
@@ -63,12 +63,12 @@ struct Batch {
   // Calls body(index), on several threads if `cost`, in vector operations for each, repays it.
   template <class Body>
   void for_each(int64_t count, int64_t cost, Body&& body) const {
-    constexpr int64_t kWorthSharing = 8192;
+    constexpr int64_t kWorthSharing = 32768;
     if (threads == 1 || count * cost < kWorthSharing) {
       for (int64_t index = 0; index < count; ++index) body(index);
       return;
     }
-    const int64_t shares = std::clamp<int64_t>(count * cost / (8 * kWorthSharing * threads), 1, 8);
+    const int64_t shares = std::clamp<int64_t>(count * cost / (2 * kWorthSharing * threads), 1, 8);
     const int64_t grain = ceil_div(count, shares * threads);
     parallel_ranges(threads, count, grain, [&](int64_t begin, int64_t end, int) {
       for (int64_t index = begin; index < end; ++index) body(index);

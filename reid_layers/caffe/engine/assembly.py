@@ -1,12 +1,14 @@
 """Collects instructions, lays their feature maps out in one arena, and runs them."""
 
 import math
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 from reid_layers import native
 from reid_layers.caffe.definition import Shape
@@ -21,6 +23,7 @@ OPS = (
 GROUP_FLOATS = 2**16, 2**22
 CACHED_WEIGHTS = 2**20
 SLACK = 64
+CPU = torch.device("cpu")
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -64,7 +67,7 @@ class Instruction:
     padding: Shape = (0, 0)
     dilation: Shape = (1, 1)
     groups: int = 1
-    position: int = 0
+    blob: int = 0
     weights: Tensor | None = None
     bias: Tensor | None = None
     slope: Tensor | None = None
@@ -79,7 +82,7 @@ class Instruction:
             0 if x is None else x.data_ptr() for x in (self.weights, self.bias, self.slope)
         ]
         maps = [number for one in self.maps for number in one.fields()]
-        return [OPS.index(self.op), *maps, *window, self.position, *addresses]
+        return [OPS.index(self.op), *maps, *window, self.blob, *addresses]
 
 
 def _lay_out(instructions: Sequence[Instruction]) -> int:
@@ -115,14 +118,14 @@ class Routine:
         images: int,
         arenas: list[Tensor],
     ) -> None:
-        self.kernels, self.images, self.arenas = kernels, images, arenas
+        self.kernel, self.images, self.arenas = kernels.module.run_network, images, arenas
         # The program holds only the addresses of their tensors.
         self.instructions = instructions
         self.floats = _lay_out(instructions)
-        self.program = torch.tensor([step.fields() for step in instructions], device="cpu")
-        self.shapes = [(images, *step.source.shape) for step in instructions if step.op == "store"]
-        self.counts = [math.prod(shape) for shape in self.shapes]
-        self.result_shape = self.shapes[0] if len(self.shapes) == 1 else (sum(self.counts),)
+        for place, step in enumerate((s for s in instructions if s.op in ("load", "store")), 1):
+            step.blob = place
+        self.program = to_dlpack(torch.tensor([s.fields() for s in instructions], device=CPU))
+        self.shapes = [(images, *s.source.shape) for s in instructions if s.op == "store"]
         self.schedules: dict[int, tuple[int, int]] = {}
 
     def _schedule(self, threads: int) -> tuple[int, int]:
@@ -140,24 +143,21 @@ class Routine:
     def __call__(self, *inputs: Tensor) -> Any:
         threads = torch.get_num_threads()
         workers, group = self.schedules.get(threads) or self._schedule(threads)
-        joined = (
-            inputs[0].contiguous() if len(inputs) == 1 else torch.cat([x.flatten() for x in inputs])
-        )
-        outputs = joined.new_empty(*self.result_shape)
-        arena = self._arena(workers, group * self.floats + SLACK)
-        self.kernels.run_network(self.program, arena, joined, outputs, self.images, group)
+        floats = group * self.floats + SLACK
+        arena = self._arena(workers * floats)
+        outputs = [torch.empty(*shape, dtype=torch.float32, device=CPU) for shape in self.shapes]
+        blobs = arena, *map(Tensor.contiguous, inputs), *outputs
+        # A small net takes only microseconds, so this goes around `native.Kernels` and DLPack.
+        table = array("Q", map(Tensor.data_ptr, blobs))
+        arguments = [self.program, table.buffer_info()[0], self.images, workers, group, floats]
+        self.kernel(threads, 0, 0, None, arguments)
         self.arenas.append(arena)
-        if len(self.shapes) == 1:
-            return outputs
-        parts = zip(outputs.split_with_sizes(self.counts), self.shapes, strict=True)
-        return tuple([part.view(*shape) for part, shape in parts])
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _arena(self, rows: int, length: int) -> Tensor:
+    def _arena(self, length: int) -> Tensor:
         try:
-            arena = self.arenas.pop()
-            has_rows, has_length = arena.shape
-            if has_rows == rows and has_length >= length:
+            if (arena := self.arenas.pop()).numel() >= length:
                 return arena
         except IndexError:
             pass
-        return torch.zeros(rows, length, dtype=torch.float32, device="cpu")
+        return torch.zeros(length, dtype=torch.float32, device=CPU)

@@ -33,14 +33,12 @@ class Lowering:
         self._makers: dict[Map, Instruction] = {}
 
     def load(self, shape: Shape) -> Map:
-        position = sum(math.prod(s.target.shape) for s in self.instructions if s.op == "load")
         blob = Map(shape, shape[0])
-        self.instructions.append(Instruction("load", blob, blob, position=position))
+        self.instructions.append(Instruction("load", blob, blob))
         return blob
 
     def store(self, blob: Map) -> None:
-        position = sum(math.prod(s.source.shape) for s in self.instructions if s.op == "store")
-        self.instructions.append(Instruction("store", blob, blob, position=position))
+        self.instructions.append(Instruction("store", blob, blob))
 
     def layer(self, module: Any, bottoms: list[Map], top: Shape, is_only_reader: bool) -> Map:
         x, kind = bottoms[0], type(module)

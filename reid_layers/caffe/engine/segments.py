@@ -20,7 +20,7 @@ MOST_SIZES = 64
 
 
 class Engine:
-    """`run(*inputs)` gives what the program gives, for float32 layers on the CPU."""
+    """`run(*inputs)` gives what the program gives, for inputs on the CPU."""
 
     def __init__(self, layers: nn.ModuleDict, program: Program) -> None:
         self.layers, self.kernels = dict(layers.items()), native.HOST
@@ -29,7 +29,8 @@ class Engine:
         self.lanes = int(lanes)
         self.packed: dict[Any, Tensor] = {}
         self.arenas: list[Tensor] = []
-        self.run = self.partition(program, lambda step: is_covered(layers[step.key]))
+        fits = all(x.is_cpu and x.dtype == torch.float32 for x in layers.parameters())
+        self.run = self.partition(program, lambda step: fits and is_covered(layers[step.key]))
 
     def partition(self, program: Program, is_native: Callable[[Step], bool]) -> Callable[..., Any]:
         if program.steps and all(map(is_native, program.steps)):
@@ -50,11 +51,16 @@ class Engine:
             key = f"{group[0].key}...{group[-1].key}.{end}"
             calls[key] = Segment(self, Program(bottoms, group, tops))
             steps.append(Step(key, bottoms, tops))
-        return partial(_run, Program(program.inputs, steps, program.outputs), calls)
+        return partial(run_in_torch, Program(program.inputs, steps, program.outputs), calls)
 
 
-def _run(program: Program, calls: dict[str, Callable[..., Any]], *inputs: Tensor) -> Any:
-    return program.run(calls, inputs)
+def run_in_torch(program: Program, layers: Any, *inputs: Tensor) -> Any:
+    """Step by step, without gradients. The results have torch's usual layout."""
+    with torch.no_grad():
+        results = program.run(layers, inputs)
+    if isinstance(results, Tensor):
+        return results.contiguous()
+    return tuple([result.contiguous() for result in results])
 
 
 class Segment:
@@ -80,7 +86,7 @@ class Segment:
             if x.ndim in (2, 4) and x.dtype == torch.float32 and x.numel() > 0
         }
         if len(shapes) < len(inputs) or len({len(x) for x in inputs}) > 1:
-            return partial(_run, program, dict(engine.layers))
+            return partial(run_in_torch, program, dict(engine.layers))
         for step in program.steps:
             top = top_shape(engine.layers[step.key], [shapes[value] for value in step.bottoms])
             if top is None:
