@@ -320,7 +320,7 @@ def solve_relaxed(similarity: np.ndarray, options: Dict[str, Any]) -> np.ndarray
             for i in (0, 1):
                 shifts[i] += 0.5 * (rate * (totals[i] - 1) - shifts[i]) / (1 + rate * free[i])
         before, h = h, between * np.clip(proposal - sum(shifts), 0, 1)
-        if not (abs(h - before) > 1e-2 * step * (h + 1 / n)).any():
+        if not (abs(h - before) > 1e-2 * step * (abs(h - 1 / n) + 0.1 / n)).any():
             break
     return h
 
