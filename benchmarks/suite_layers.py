@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import Row, devices, duration, race, speedup
-from reid_layers.layers import BatchTripletLoss, TripletMahaLoss, TripletSelection
+from reid_layers import caffe
+from reid_layers.layers import BatchTripletLoss, CADLLoss, TripletMahaLoss, TripletSelection
 from reid_layers.reference.triplet_maha_loss import distance
 from reid_layers.reference.triplet_selection import triplet_selection
 
@@ -40,8 +41,8 @@ def two_distances(a: Tensor, p: Tensor, n: Tensor, matrix: Tensor) -> Tensor:
     return (MARGIN + distance(a, p, matrix) - distance(a, n, matrix)).relu().mean()
 
 
-def needed_products(count: int, width: int, active: int, device: str) -> Callable[[], object]:
-    """The default module's matrix products alone, into outputs that already exist."""
+def needed_products(count: int, width: int, active: int, device: str) -> list[Callable[[], object]]:
+    """The default module's products alone: into outputs that already exist, and into new ones."""
     factor, square = torch.randn(2, width, width, device=device)
     thin = count <= width
     rows, out = torch.randn(2, 2 * count if thin else count, width, device=device)
@@ -53,7 +54,10 @@ def needed_products(count: int, width: int, active: int, device: str) -> Callabl
     ]
     if not thin:
         products += [(factor.T, factor, square), (factor, factor, square)]
-    return lambda: [torch.mm(x, y, out=result) for x, y, result in products]
+    return [
+        lambda: [torch.mm(x, y, out=result) for x, y, result in products],
+        lambda: [x @ y for x, y, _ in products],
+    ]
 
 
 def mahalanobis(count: int, width: int, device: str) -> Iterator[Row]:
@@ -62,10 +66,10 @@ def mahalanobis(count: int, width: int, device: str) -> Iterator[Row]:
     free, default = (TripletMahaLoss(width, free=free).to(device) for free in (True, False))
     default(*batch)
     active = int(default.statistics.active)
-    ours_free, ours, products, eager, fused = race(
+    ours_free, ours, products, allocating, eager, fused = race(
         step(free, *batch, parameters=[free.metric.offset]),
         step(default, *batch, parameters=[default.metric.offset]),
-        needed_products(count, width, active if device == "cpu" else count, device),
+        *needed_products(count, width, active if device == "cpu" else count, device),
         step(two_distances, *batch, matrix),
         step(compiled(two_distances), *batch, matrix),
     )
@@ -77,7 +81,8 @@ def mahalanobis(count: int, width: int, device: str) -> Iterator[Row]:
     if targeted:
         yield Row(
             "The same, over its matrix products",
-            f"{duration(ours)}; products {duration(products)}; {ours / products:.2f}x",
+            f"{duration(ours)}; products {duration(products)}; {ours / products:.2f}x "
+            f"({ours / allocating:.2f}x where they allocate their outputs)",
             "1.25x at most",
             ours / products <= 1.25,
         )
@@ -120,6 +125,39 @@ def batch_triplets(count: int, mining: str, device: str) -> Iterator[Row]:
     yield speedup(work, mine, {"pytorch-metric-learning": theirs}, target)
 
 
+def cadl_step(cameras: int, people: int, solver: str, device: str) -> Callable[[], object]:
+    """On embeddings so noisy that many matches are wrong, as early in training."""
+    rows = torch.arange(cameras * people)
+    embeddings = torch.randn(people, 256).repeat(cameras, 1) + 3 * torch.randn(len(rows), 256)
+    layer = CADLLoss(solver=solver)
+    return step(layer, embeddings.to(device).requires_grad_(), rows % people, rows // people)
+
+
+def dgd_step(count: int, device: str) -> Callable[[], object]:
+    net = caffe.load(caffe.prototxt_path("cadl_dgd_deploy")).to(device).train()
+    optimiser = torch.optim.SGD(net.parameters(), 1e-6, momentum=0.9)
+    images = torch.randn(count, 3, 144, 56, device=device)
+
+    def train() -> None:
+        optimiser.zero_grad()
+        net(images).square().mean().backward()
+        optimiser.step()
+
+    return train
+
+
+def cadl(solver: str, device: str) -> Iterator[Row]:
+    work = f"CADLLoss, {solver}, 3 cameras by 30 people, {device}"
+    ours, larger = race(cadl_step(3, 30, solver, device), cadl_step(6, 100, solver, device))
+    if device == "cpu":
+        yield Row(work, duration(ours), "under 2 ms", ours < 2e-3)
+    else:
+        (net,) = race(dgd_step(90, device))
+        measured = f"{duration(ours)}; a step of the DGD net {duration(net)}; {ours / net:.1%}"
+        yield Row(work, measured, "under 5%", ours < 0.05 * net)
+    yield Row(f"CADLLoss, {solver}, 6 cameras by 100 people, {device}", duration(larger))
+
+
 def run() -> Iterator[Row]:
     torch.manual_seed(0)
     # Until it has freed a large block, as any training process soon has, glibc returns memory to
@@ -132,3 +170,5 @@ def run() -> Iterator[Row]:
         for mining in ("hard", "all"):
             for count in (64, 256, 1024, 4096):
                 yield from batch_triplets(count, mining, device)
+        for solver in ("discrete", "relaxed"):
+            yield from cadl(solver, device)

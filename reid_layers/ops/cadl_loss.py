@@ -114,6 +114,8 @@ _FORWARD = Pass(
     "float alpha, float beta, float mu, float? step, int? iterations) -> (Tensor, Tensor, Tensor)",
     _forward,
     _forward_fake,
+    # The host has a part in every call, which a replayed CUDA graph would leave out.
+    (torch.Tag.cudagraph_unsafe,),
 )
 _BACKWARD = Pass(
     "_cadl_loss_backward(Tensor grad, Tensor embeddings, Tensor slopes) -> Tensor",

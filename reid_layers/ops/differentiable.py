@@ -16,6 +16,7 @@ class Pass(NamedTuple):
     schema: str
     run: Callable[..., Any]
     fake: Callable[..., Any]
+    tags: tuple[torch.Tag, ...] = ()
 
 
 def _unobserved(inputs: Sequence[Any]) -> bool:
@@ -39,7 +40,7 @@ def differentiable(
 
     Plain eager calls skip the dispatcher, which costs more than the kernels on a small batch.
     """
-    forward_op, backward_op = define(*forward), define(*backward)
+    forward_op, backward_op = (define(*x[:3], tags=x.tags) for x in (forward, backward))
     stem = forward.schema.partition("(")[0]
 
     def run_backward(*inputs: Any) -> Any:

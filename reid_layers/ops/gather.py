@@ -53,7 +53,9 @@ def _backward(ctx: Any, grads: list[Tensor]) -> list[Tensor | None]:
     ]
 
 
-_gather = define("_gather(Tensor[] tensors) -> Tensor[]", _run, _fake)
+_gather = define(
+    "_gather(Tensor[] tensors) -> Tensor[]", _run, _fake, tags=(torch.Tag.cudagraph_unsafe,)
+)
 torch.library.register_autograd(_gather, _backward, setup_context=_save, lib=LIBRARY)
 
 
