@@ -87,7 +87,10 @@ struct Mine {
     const T unsound = sum_of(team, count, [=, all = norms, own = norms[row]](int64_t j) {
       return nan_unless_finite(distances[j] = (own + all[j]) - 2 * distances[j]);
     });
-    if (!squared) {
+    if (unsound != 0) {
+      // The tally carries the NaN to the loss. Mining needs distances that have an order.
+      team.each(count, [=](int64_t j) { distances[j] = 0; });
+    } else if (!squared) {
       team.each(count,
                 [=](int64_t j) { distances[j] = std::sqrt(distances[j] > 0 ? distances[j] : 0); });
     }

@@ -39,7 +39,12 @@ def _on_host(*tensors: Tensor) -> list[Tensor]:
 
 
 def _solve_relaxed(
-    cosines: Tensor, grouping: Grouping, margin: float, options: RelaxedOptions, errors: Tensor
+    run: native.Kernels,
+    cosines: Tensor,
+    grouping: Grouping,
+    margin: float,
+    options: RelaxedOptions,
+    errors: Tensor,
 ) -> None:
     m, n, observations = grouping.cameras, grouping.people, grouping.observations
     if m > consistent_association.MAX_CAMERAS or m * n > MAX_BATCH:
@@ -52,7 +57,6 @@ def _solve_relaxed(
     numbers = torch.arange(len(cosines), device=seats.device)
     seats.view(-1).scatter_(0, observations.people.add(observations.cameras, alpha=n), numbers)
     similarity = cosines.new_empty(1, m, m, n, n)
-    run = kernels(cosines)
     run.cadl_blocks(cosines, seats, margin, similarity)
     association = consistent_association.solve(similarity, None, scheme)
     run.cadl_relaxed_errors(association, seats, observations.cameras, observations.people, errors)
@@ -86,7 +90,7 @@ def _forward(
     if size and solver == "discrete":
         run.cadl_search(cosines, observations.cameras, observations.people, margin, errors)
     elif size:
-        _solve_relaxed(cosines, grouping, margin, RelaxedOptions(*options), errors)
+        _solve_relaxed(run, cosines, grouping, margin, RelaxedOptions(*options), errors)
 
     slopes, shares = empty(gram, count, count), gram.new_empty(count, 3, dtype=torch.float64)
     known = *observations[:3], observations.people, weights, cosines, errors

@@ -183,8 +183,10 @@ _BACKWARD = Pass(
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    *tensors, _, ctx.factored = inputs
-    ctx.save_for_backward(*tensors, *output[2:])
+    *tensors, diagonal, euclidean, _, ctx.factored = inputs
+    # It is a buffer, which DistributedDataParallel overwrites on each forward call.
+    diagonal = None if diagonal is None else diagonal.clone()
+    ctx.save_for_backward(*tensors, diagonal, euclidean, *output[2:])
     only_for_backward(ctx, *output[1:])
 
 

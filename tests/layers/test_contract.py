@@ -140,7 +140,7 @@ def test_inference_mode_gives_the_same_loss(name):
         assert model(*inputs) == expected
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "relaxed"])
+@each_layer
 def test_a_device_without_kernels_gives_the_same(monkeypatch, name):
     model, inputs = Model(name), batch(4)
     expected = loss_and_grads(copy.deepcopy(model), *inputs)

@@ -45,6 +45,9 @@ def work(rank, folder):
     dist.init_process_group("gloo", store, timeout, world_size=2, rank=rank)
     results = {name: train(name, rank, gather=True) for name in NAMES}
     results["apart"] = train("maha", rank)
+    twice = DistributedDataParallel(Model("maha"))
+    (twice(*batch(2)) + twice(*batch(2))).backward()
+    results["twice"] = twice.module.loss.metric.offset.grad
     results["compiled"] = {name: train(name, rank, True, compiled=True) for name in NAMES}
     results["batches"] = list(PersonSampler(torch.arange(16) // 2, 2, 2))
     torch.save(results, folder / f"{rank}.pt")
@@ -73,6 +76,11 @@ def test_the_metric_moves_and_is_equal_across_ranks(ranks):
     first, second = (results["apart"][1]["loss.metric.offset"] for results in ranks)
     assert first.abs().max() > 0.01
     assert torch.equal(first, second)
+
+
+def test_two_forward_calls_can_share_a_backward_pass(ranks):
+    assert ranks[0]["twice"].any()
+    assert torch.equal(ranks[0]["twice"], ranks[1]["twice"])
 
 
 def test_gathering_in_a_lone_process_changes_nothing():

@@ -101,6 +101,19 @@ def test_nan_in_no_triplet_still_shows(backend, mining, squared):
     assert torch.autograd.grad(loss, embeddings)[0].isnan().all()
 
 
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 1e30])
+def test_mining_stays_within_a_batch_that_is_not_finite(backend, value):
+    embeddings = torch.randn(6, 2, device=backend)
+    embeddings[3, 0] = value
+    labels = torch.arange(6, device=backend) // 2
+    loss, counts, *_, partners = torch.ops.reid_layers.batch_triplet_loss(
+        embeddings, None, labels, None, 0.2, "hard", True, False
+    )
+    assert loss.isnan()
+    assert counts.tolist() == [6, 6, 0]
+    assert partners.max() < 6
+
+
 @minings
 def test_gradcheck(device, mining):
     embeddings, labels, _ = inputs(9, 3, 3, device)
