@@ -55,6 +55,8 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
         raise ValueError("it needs a header row with the columns path and camera")
     for row in reader:
         cells = [cell.strip() for cell in row] + [""] * (len(header) - len(row))
+        if any("\n" in cells[index] for index in columns.values()):
+            raise ValueError(f"a quote before line {reader.line_num} is never closed")
         if any(cells[len(header) :]):
             raise ValueError(
                 f"line {reader.line_num} has more cells than the header; "
@@ -92,8 +94,14 @@ def _images(records: list[tuple[int, dict[str, str]]], folder: Path) -> ImageSet
         return any(record.get(name, "") not in _MISSING for _, record in records)
 
     def column(name: str, missing: str) -> np.ndarray:
+        cells = [record[name] for _, record in records if record[name] not in _MISSING]
+        # A data frame writes 7 as 7.0 throughout a column that has a gap.
+        suffix = ".0" if all(re.fullmatch(r"-?\d+\.0", cell) for cell in cells) else ""
         return names_column(
-            [missing.format(n) if row[name] in _MISSING else row[name] for n, row in records]
+            [
+                missing.format(line) if row[name] in _MISSING else row[name].removesuffix(suffix)
+                for line, row in records
+            ]
         )
 
     return ImageSet(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reid_layers.data.images import read_image
+from reid_layers.matching.inputs import as_ids
 
 # The label of an image whose person is not known. Training and evaluation pass over it.
 UNKNOWN = -1
@@ -31,15 +32,13 @@ class ImageSet:
         self.paths = np.asarray(self.paths).astype(str)
         if self.paths.ndim != 1:
             raise ValueError(f"paths must be a list of files, got shape {self.paths.shape}")
-        for name in ("cameras", "labels", "tracks", "spans"):
+        for name in ("cameras", "labels", "tracks"):
             if name == "cameras" or getattr(self, name) is not None:
-                column = np.asarray(getattr(self, name))
-                shape = (len(self), 2) if name == "spans" else (len(self),)
-                if column.shape != shape:
-                    raise ValueError(
-                        f"{name} must have shape {shape} to fit paths, got {column.shape}"
-                    )
-                setattr(self, name, column.astype(str) if column.dtype == object else column)
+                setattr(self, name, as_ids(name, getattr(self, name), len(self)))
+        if self.spans is not None:
+            self.spans = np.asarray(self.spans)
+            if self.spans.shape != (len(self), 2):
+                raise ValueError(f"spans must have shape ({len(self)}, 2), got {self.spans.shape}")
         if self.pixels is not None and len(self.pixels) != len(self):
             raise ValueError(f"pixels must hold {len(self)} images, got {len(self.pixels)}")
 
@@ -60,7 +59,9 @@ class ImageSet:
 
     def subset(self, rows: Any) -> "ImageSet":
         """The rows that a mask, a slice or a list of indices picks."""
-        picked = np.arange(len(self))[rows if isinstance(rows, slice) else np.asarray(rows)]
+        picked = np.arange(len(self))[
+            rows if isinstance(rows, slice) else np.asarray(rows).tolist()
+        ]
         columns: dict[str, Any] = {
             name: column[picked] if name != "pixels" else [column[row] for row in picked]
             for name, column in vars(self).items()

@@ -9,6 +9,8 @@ import numpy as np
 
 from reid_layers.data.folders import find_images, full_paths, warn_of_strays
 from reid_layers.data.image_set import UNKNOWN, ImageSet
+from reid_layers.evaluation.ids import seeded
+from reid_layers.evaluation.splits import prid2011_split
 
 Parts = dict[str, np.ndarray]
 Splitter = Callable[[ImageSet, int], Parts]
@@ -28,14 +30,12 @@ def split_network(images: ImageSet, seed: int) -> Parts:
     assert images.labels is not None
     seen = np.unique(np.column_stack([images.labels, images.cameras]), axis=0)
     people, counts = np.unique(seen[:, 0], return_counts=True)
-    people = np.random.default_rng(seed).permutation(people[counts == counts.max()])
+    people = seeded(seed).permutation(people[counts == counts.max()])
     train, test = (np.isin(images.labels, half) for half in np.array_split(people, 2))
     return {"train": train, "test": test}
 
 
 def split_two_cameras(images: ImageSet, seed: int) -> Parts:
-    from reid_layers.evaluation import prid2011_split
-
     train, query, gallery = map(
         np.asarray, prid2011_split(images.labels, images.cameras, seed=seed)
     )

@@ -59,7 +59,10 @@ def _read(path: Path, part: str | None) -> tuple[ImageSet, public_sets.Splitter 
         if inner in folders:
             return _read(path / inner, part)
     if len(folders) == 1 and _ARCHIVE_FOLDER.fullmatch(folders[0]):
-        return _read(path / folders[0], part)
+        found = _read(path / folders[0], part)
+        # Otherwise it is a camera that happens to have such a name.
+        if found[0].labels is not None:
+            return found
 
     names = find_images(path)
     if not names:
