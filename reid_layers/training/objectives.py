@@ -72,8 +72,7 @@ class BatchHard(RecipeLoss):
 class Consistent(RecipeLoss):
     def __init__(self, settings: Settings, margin: float = 0.1) -> None:
         super().__init__()
-        options = {"mu": settings.mu} if settings.solver == "relaxed" else {}
-        self.loss = layers.CADLLoss(margin, solver=settings.solver, **options)
+        self.loss = layers.CADLLoss(margin, solver=settings.solver, mu=settings.mu)
 
     def forward(self, embeddings: Tensor, labels: Tensor, cameras: Tensor) -> Figures:
         loss = self.loss(embeddings, labels, cameras)

@@ -23,16 +23,13 @@ def rank() -> int:
 @contextlib.contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
     """Joins torchrun's processes for the block, unless the caller already has."""
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if _joined() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    with contextlib.ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        if not _joined() and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            stack.callback(dist.destroy_process_group)
         yield
-        return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
 
 
 def from_first(produce: Callable[[], bytes], device: torch.device) -> bytes:

@@ -135,8 +135,13 @@ class Trainer:
         self._rank = processes.rank()
         self._forward: nn.Module = self.graph
         if processes.count() > 1:
-            # Also gives every process the first one's weights.
-            self._forward = nn.parallel.DistributedDataParallel(self.graph)
+            # Some backbones hold weights that their chosen stages never use. Allowing for those
+            # also fixes the order in which gradients are summed, which resuming depends on. Torch
+            # warns if it then finds none, so there is always one.
+            self.graph.unused = nn.Parameter(torch.zeros(1, device=self.device))
+            self._forward = nn.parallel.DistributedDataParallel(
+                self.graph, find_unused_parameters=True
+            )
         self.rates = rates or peak_rates(self.settings, self.weights)
         self.optimiser = make_optimiser(self.settings, list(self.weights.values()), self.rates)
 

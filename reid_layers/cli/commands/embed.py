@@ -40,14 +40,9 @@ def command(images: str, model: str, out: str, **options: Any) -> None:
     if Path(out).suffix.lower() != ".npz":
         raise click.BadParameter(f"{out} must end in .npz", param_hint="--out")
 
-    from reid_layers.data import load_images
-    from reid_layers.training import embed, load_model
+    from reid_layers.cli.embedding import embed_source
 
-    def taken(*names: str) -> dict[str, Any]:
-        return {name: options.pop(name) for name in names}
-
-    found = load_images(images, **taken("part", "split", "tracks_are_people"))
-    loaded = load_model(model, **taken("weights", "until", "mean", "scale", "python_path"))
-    result = embed(found, loaded, **options)
-    result.save(out)
-    click.echo(f"Wrote {len(found):,} embeddings of width {loaded.dim} to {out}")
+    _, file = embed_source(images, model, **options)
+    file.save(out)
+    count, width = file.embeddings.shape
+    click.echo(f"Wrote {count:,} embeddings of width {width} to {out}")

@@ -1,0 +1,36 @@
+"""Run by torchrun. Each process has its own folders, as on machines that share no disk."""
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from reid_layers.training import processes, train
+from reid_layers.training.trainer import Trainer
+from tests.training.people import TINY, drawn
+from tests.training.test_resuming import interrupted_in
+
+folder, rank, update = Path(sys.argv[1]), os.environ["RANK"], Trainer._update
+
+
+def checked_update(self, inputs, *rest):
+    figures = update(self, inputs, *rest)
+    weights = torch.cat([weight.detach().flatten() for weight in self.weights.values()])
+    mine, both = torch.cat([inputs.sum()[None], weights]), torch.empty(2, len(weights) + 1)
+    dist.all_gather(list(both), mine)
+    assert both[0, 0] != both[1, 0], "the processes have the same batch"
+    assert torch.equal(both[0, 1:], both[1, 1:]), "the processes have different weights"
+    return figures
+
+
+Trainer._update = checked_update
+with processes.process_group(torch.device("cpu")):
+    for recipe, more in (("cadl", {"repeats": 3}), ("estimated", {"estimate_every": 2})):
+        settings = {**TINY, **more, "recipe": recipe, "steps": 6, "checkpoint_seconds": 0}
+        train(drawn(), folder / f"{recipe}-whole-{rank}", **settings)
+        with interrupted_in(3):
+            train(drawn(), folder / f"{recipe}-cut-{rank}", **settings)
+        model = train(drawn(), folder / f"{recipe}-cut-{rank}", **settings)
+        model.save(folder / f"{recipe}-{rank}.pt")
