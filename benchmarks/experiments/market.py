@@ -1,0 +1,99 @@
+"""Market-1501: the standard protocol, CADL's protocol, and the three losses side by side."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from benchmarks.experiments.common import percent, print_table
+from reid_layers import evaluate, evaluate_network
+from reid_layers.data import EmbeddingsFile, load_images
+from reid_layers.training import embed, train
+
+RESNET18 = {"backbone": "timm:resnet18.a1_in1k", "stages": (1, 2, 3), "holdout": 0.05}
+LOSSES: dict[str, dict[str, Any]] = {
+    "classification": {"recipe": "classification"},
+    "cadl": {"recipe": "cadl", "classify": False},
+    "both": {"recipe": "cadl"},
+}
+NETWORK_HEADER = [
+    f"{query}, {solver}"
+    for query in ("Single", "Multiple")
+    for solver in ("nearest", "discrete", "relaxed")
+]
+
+
+def embedded(market: str, run: Path, part: str) -> EmbeddingsFile:
+    """Kept in the run's folder, so that a second report is quick."""
+    file = run / f"{part}.npz"
+    if not file.exists():
+        embed(load_images(market, part=part), run).save(file)
+    return EmbeddingsFile.load(file)
+
+
+def retrieval(query: EmbeddingsFile, gallery: EmbeddingsFile, **options: Any) -> list[str]:
+    names = "embeddings", "labels", "cameras"
+    found = evaluate(*(getattr(side, n) for n in names for side in (query, gallery)), **options)
+    return [percent(x) for x in (found.rank(1), found.rank(5), found.mean_ap, found.mean_inp)]
+
+
+def network_scores(market: str, run: Path) -> Iterator[str]:
+    """The weighted accuracy, and in brackets the variance, under each of NETWORK_HEADER."""
+    for part, pooled in (("query", False), ("multi-query", True)):
+        file = embedded(market, run, part)
+        threshold = file.track_threshold if pooled else file.threshold
+        for solver in ("nearest", "discrete", "relaxed"):
+            found = evaluate_network(
+                file.embeddings,
+                np.asarray(file.labels),
+                file.cameras,
+                solver=solver,
+                multi_query=pooled,
+                threshold=threshold if solver == "discrete" else None,
+            )
+            yield f"{percent(found.mean)} ({found.variance:.4f})"
+
+
+@click.group()
+def main() -> None:
+    """Experiments on Market-1501."""
+
+
+@main.command()
+@click.argument("market", type=click.Path(exists=True))
+@click.argument("run", type=click.Path(exists=True, path_type=Path))
+def report(market: str, run: Path) -> None:
+    """Scores the model in the folder RUN under both protocols."""
+    query, gallery = (embedded(market, run, part) for part in ("query", "gallery"))
+
+    def rows() -> Iterator[list[str]]:
+        yield ["single query", *retrieval(query, gallery)]
+        yield ["single query, re-ranked", *retrieval(query, gallery, rerank=True)]
+        several = embedded(market, run, "multi-query")
+        yield ["multiple query", *retrieval(several, gallery, multi_query=True)]
+
+    print_table("Retrieval", ["", "Rank 1", "Rank 5", "mAP", "mINP"], rows())
+    print_table("CADL's protocol", NETWORK_HEADER, [list(network_scores(market, run))])
+
+
+@main.command()
+@click.argument("market", type=click.Path(exists=True))
+@click.argument("out", type=click.Path(path_type=Path))
+@click.option("--steps", default=100, show_default=True)
+@click.option("--seed", default=0, show_default=True)
+def losses(market: str, out: Path, steps: int, seed: int) -> None:
+    """Trains from ImageNet with each loss, into folders below OUT, and scores each model."""
+
+    def rows() -> Iterator[list[str]]:
+        for name, recipe in LOSSES.items():
+            settings: dict[str, Any] = {**RESNET18, **recipe, "steps": steps, "seed": seed}
+            train(market, out / name, **settings)
+            yield [name, *network_scores(market, out / name)]
+
+    print_table("CADL's protocol", ["Loss", *NETWORK_HEADER], rows())
+
+
+if __name__ == "__main__":
+    main()
