@@ -151,7 +151,7 @@ class Convolution(Module):
         if self.transposed:
             weight = weight.transpose(1, 2).flip(list(range(3, weight.ndim)))
             for i, step in enumerate(self.stride, 2):
-                spread = torch.stack([x, *[torch.zeros_like(x)] * (step - 1)], i + 1)
+                spread = F.pad(x.unsqueeze(i + 1), [0, 0] * (x.ndim - i - 1) + [0, step - 1])
                 x = spread.flatten(i, i + 1).narrow(i, 0, (x.shape[i] - 1) * step + 1)
         windows = self.windows(x).unflatten(1, (self.groups, -1))
         y = torch.einsum("gok,ngk...->ngo...", weight.flatten(2), windows).flatten(1, 2)
