@@ -30,7 +30,7 @@ sys.exit(pytest.main(sys.argv[1:]))" --capture=sys -k "not emulated and not cuda
       tests/ops tests/matching tests/evaluation tests/caffe "${@:2}"
     ;;
   races)
-    CXX="env -u LD_PRELOAD ${CXX:-c++} -g1 -fsanitize=thread" LD_PRELOAD="$(runtime libtsan.so)" \
+    LD_PRELOAD="$(runtime libtsan.so)" CXX="env -u LD_PRELOAD ${CXX:-c++} -g1 -fsanitize=thread" \
       OMP_NUM_THREADS=1 TSAN_OPTIONS=halt_on_error=1 \
       "$(python -c 'import sys; print(sys.executable)')" -m pytest --capture=sys \
       -k "emulated or cuda_paths" tests/ops "${@:2}"
