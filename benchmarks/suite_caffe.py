@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from reid_layers import caffe
 from tests.caffe.oracle import VARIABLE, RealCaffe
 
 OPENCV = "REID_LAYERS_OPENCV4"
+# Idle threads spin for a while, and would slow whoever is timed next.
+SETTLE = 0.2
 TIME_OPENCV = """
 import sys, timeit, cv2, numpy
 net, x = cv2.dnn.readNetFromCaffe(*sys.argv[1:3]), numpy.load(sys.argv[3])["data"]
@@ -52,7 +55,10 @@ def _beside_caffe(
     if not peer.python:
         return Row(work, f"{duration(ours)}; set {VARIABLE} to compare with Caffe", "2x")
     job = {"prototxt": prototxt, "weights": weights, "inputs": inputs, "budget": 0.1}
-    return speedup(work, ours, {"Caffe 1.0": peer.ask("seconds", inputs.parent, **job)}, 2)
+    time.sleep(SETTLE)
+    theirs = peer.ask("seconds", inputs.parent, **job)
+    time.sleep(SETTLE)
+    return speedup(work, ours, {"Caffe 1.0": theirs}, 2)
 
 
 @torch.no_grad()
