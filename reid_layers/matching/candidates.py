@@ -54,17 +54,28 @@ def from_gains(gains: torch.Tensor, observations: Observations) -> Candidates:
     return collector.lists
 
 
-def from_points(points: Points, observations: Observations, report: native.Progress) -> Candidates:
-    """For float32 points whose scores are gains."""
+def from_points(
+    points: Points,
+    observations: Observations,
+    report: native.Progress,
+    table: torch.Tensor | None = None,
+) -> Candidates:
+    """For float32 points whose scores are gains. On the host, an (N, N) `table` gets the gain of
+    every pair that may share an identity."""
     if not points.vectors.is_cpu:
         return _by_top_k(points, observations, report)
     collector = _Collector(observations, points.offsets)
-    size, vectors = observations.size, points.vectors
+    size = observations.size
     for row in range(0, size, TILE):
-        rows = vectors[row : row + TILE]
-        for column in range(int(observations.first_free[row : row + TILE].min()), size, TILE):
-            collector.add(dot_rows(rows, vectors[column : column + TILE]), row, column)
-        report(1 - (1 - (row + len(rows)) / size) ** 2)
+        rows = slice(row, row + TILE)
+        for column in range(int(observations.first_free[rows].min()), size, TILE):
+            columns = slice(column, column + TILE)
+            tile = dot_rows(points.vectors[rows], points.vectors[columns])
+            collector.add(tile, row, column)
+            if table is not None:
+                tile.add_(points.offsets[rows, None]).add_(points.offsets[columns])
+                table[rows, columns], table[columns, rows] = tile, tile.T.contiguous()
+        report(1 - (1 - min(row + TILE, size) / size) ** 2)
     return collector.lists
 
 

@@ -51,7 +51,7 @@ def _largest(vectors: torch.Tensor) -> torch.Tensor:
 def project(name: str, embeddings: torch.Tensor, metric: Metric) -> torch.Tensor:
     """Checked rows in the metric's own space: unit length for cosine, else Euclidean."""
     cosine = is_cosine(metric)
-    vectors = widened(embeddings)
+    vectors = widened(embeddings).contiguous()
     if len(vectors) == 0:
         return vectors
     if vectors.shape[1] == 0:

@@ -11,6 +11,10 @@ from reid_layers.matching.observations import Observations
 from reid_layers.matching.scoring import Points
 from reid_layers.ops import memory
 
+# For wide embeddings, looking a gain up beats computing it again, while a table of them is small.
+TABLE_FROM_WIDTH = 256
+TABLE_UP_TO_SIZE = 10_000
+
 
 def stage(report: native.Progress, begin: float, end: float) -> native.Progress:
     return lambda fraction: report(begin + (end - begin) * fraction)
@@ -42,10 +46,14 @@ def search_points(
     """Open-set identities, from points in the observations' order."""
     offsets = (points.offsets.double() - threshold / 2).clamp_(-1e30, 1e30)
     gains = Points(points.vectors.float().contiguous(), offsets.float())
-    scoring_share = 0.7 if observations.size > 20_000 else 0.2
-    lists = candidates.from_points(gains, observations, stage(report, 0, scoring_share))
-    rest = stage(report, scoring_share, 1)
-    return _search_open(gains.vectors.cpu(), gains.offsets.cpu(), lists, observations, effort, rest)
+    size, width = gains.vectors.shape
+    table = None
+    if gains.vectors.is_cpu and width >= TABLE_FROM_WIDTH and size <= TABLE_UP_TO_SIZE:
+        table = memory.empty(gains.vectors, size, size)
+    scoring_share = 0.7 if size > 20_000 else 0.2
+    lists = candidates.from_points(gains, observations, stage(report, 0, scoring_share), table)
+    source = (gains.vectors.cpu(), gains.offsets.cpu()) if table is None else (table, None)
+    return _search_open(*source, lists, observations, effort, stage(report, scoring_share, 1))
 
 
 def search_scores(
@@ -99,11 +107,18 @@ def total_of_scores(scores: torch.Tensor, identities: np.ndarray, threshold: flo
 def total_of_points(points: Points, identities: np.ndarray, threshold: float) -> float:
     """Uses the sum of each identity's vectors, so it never lists the pairs."""
     sizes = np.bincount(identities)
+    joined = np.flatnonzero(sizes[identities] > 1)
+    joined = joined[np.argsort(identities[joined], kind="stable")]
     partners = torch.from_numpy(sizes[identities] - 1)
-    groups = torch.from_numpy(identities)
     total = float(points.offsets.cpu().double() @ partners.double())
-    for columns in points.vectors.cpu().split(max(1, (1 << 22) // len(groups)), dim=1):
-        vectors = columns.double() * (partners > 0)[:, None]
-        sums = vectors.new_zeros(len(sizes), vectors.shape[1]).index_add_(0, groups, vectors)
-        total += float(sums.square_().sum() - vectors.square_().sum()) / 2
+    vectors = points.vectors.cpu()
+    # Whole identities at a time, in pieces that stay in the cache.
+    starts = np.flatnonzero(np.diff(identities[joined], prepend=-1))
+    pieces = np.unique(starts // max(1, (1 << 18) // vectors.shape[1]), return_index=True)[1]
+    for rows in np.split(joined, starts[pieces[1:]]):
+        piece = vectors.index_select(0, torch.from_numpy(rows)).double()
+        names, groups = np.unique(identities[rows], return_inverse=True)
+        sums = piece.new_zeros(len(names), piece.shape[1])
+        sums.index_add_(0, torch.from_numpy(groups), piece)
+        total += float(sums.square_().sum() - piece.square_().sum()) / 2
     return total - threshold * int(partners.sum()) / 2

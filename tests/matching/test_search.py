@@ -92,7 +92,7 @@ def test_tiny_complete_networks_reach_the_optimum():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_invariants_and_that_no_single_move_gains(seed):
     random = np.random.default_rng(seed)
-    size, width = random.integers(1, 150), random.integers(1, 40)
+    size, width = random.integers(1, 150), random.integers(1, 40) + 300 * (seed % 5 == 0)
     cameras = random.integers(-3, random.choice([0, 5, 70]), size=size)
     spans = random_spans(random, size) if seed % 2 else None
     embeddings = random.normal(size=(size, width)) + 3 * random.random()
@@ -217,3 +217,13 @@ def test_single_frames_of_long_stays_gather_into_one_identity_each():
     embeddings = torch.eye(16)[labels] + 0.1 * torch.randn(3000, 16)
     spans = (torch.arange(3000) // 3)[:, None].expand(-1, 2)
     assert torch.equal(match(embeddings, [0] * 3000, threshold=0.5, spans=spans)[0], labels)
+
+
+@pytest.mark.usefixtures("short_lists")
+def test_a_table_of_gains_over_many_tiles_changes_nothing(monkeypatch):
+    embeddings, _, cameras = random_network(5, 120, 300, noise=1.0, visibility=0.7)
+    options = {"threshold": -1.5, "metric": "euclidean"}
+    expected = match(embeddings, cameras, **options)
+    monkeypatch.setattr("reid_layers.matching.search.TABLE_UP_TO_SIZE", 0)
+    assert torch.equal(match(embeddings, cameras, **options).identities, expected.identities)
+    assert expected.identities.max() == 119
