@@ -41,8 +41,8 @@ def two_distances(a: Tensor, p: Tensor, n: Tensor, matrix: Tensor) -> Tensor:
     return (MARGIN + distance(a, p, matrix) - distance(a, n, matrix)).relu().mean()
 
 
-def needed_products(count: int, width: int, active: int, device: str) -> list[Callable[[], object]]:
-    """The default module's products alone: into outputs that already exist, and into new ones."""
+def needed_products(count: int, width: int, active: int, device: str) -> Callable[[], object]:
+    """The default module's matrix products alone, into outputs that already exist."""
     factor, square = torch.randn(2, width, width, device=device)
     thin = count <= width
     rows, out = torch.randn(2, 2 * count if thin else count, width, device=device)
@@ -54,10 +54,7 @@ def needed_products(count: int, width: int, active: int, device: str) -> list[Ca
     ]
     if not thin:
         products += [(factor.T, factor, square), (factor, factor, square)]
-    return [
-        lambda: [torch.mm(x, y, out=result) for x, y, result in products],
-        lambda: [x @ y for x, y, _ in products],
-    ]
+    return lambda: [torch.mm(x, y, out=result) for x, y, result in products]
 
 
 def mahalanobis(count: int, width: int, device: str) -> Iterator[Row]:
@@ -66,10 +63,10 @@ def mahalanobis(count: int, width: int, device: str) -> Iterator[Row]:
     free, default = (TripletMahaLoss(width, free=free).to(device) for free in (True, False))
     default(*batch)
     active = int(default.statistics.active)
-    ours_free, ours, products, allocating, eager, fused = race(
+    ours_free, ours, products, eager, fused = race(
         step(free, *batch, parameters=[free.metric.offset]),
         step(default, *batch, parameters=[default.metric.offset]),
-        *needed_products(count, width, active if device == "cpu" else count, device),
+        needed_products(count, width, active if device == "cpu" else count, device),
         step(two_distances, *batch, matrix),
         step(compiled(two_distances), *batch, matrix),
     )
@@ -81,8 +78,7 @@ def mahalanobis(count: int, width: int, device: str) -> Iterator[Row]:
     if targeted:
         yield Row(
             "The same, over its matrix products",
-            f"{duration(ours)}; products {duration(products)}; {ours / products:.2f}x "
-            f"({ours / allocating:.2f}x where they allocate their outputs)",
+            f"{duration(ours)}; products {duration(products)}; {ours / products:.2f}x",
             "1.25x at most",
             ours / products <= 1.25,
         )

@@ -10,6 +10,8 @@ namespace {
 // In the order of MININGS in ops/batch_triplet_loss.py.
 enum class Mining { hard, semihard, all };
 
+constexpr uint32_t kMostRows = 1 << 16;
+
 template <class T>
 struct Neighbour {
   int column;  // -1 if there is none
@@ -144,17 +146,18 @@ struct Mine {
         sum_of(team, count, [=](int64_t j) { return int(anchor.is_negative(j)); });
     anchor.each_positive([&](int64_t p) {
       const T to_positive = distances[p];
-      const int active = sum_of(team, count, [=, margin = margin](int64_t j) {
-        const int hit = anchor.is_negative(j) & is_active(to_positive - distances[j], margin);
+      // One pass makes both counts, in the halves of a word: neither can reach kMostRows.
+      const uint32_t both = sum_of(team, count, [=, margin = margin](int64_t j) {
+        const int negative = anchor.is_negative(j);
+        const T gap = to_positive - distances[j];
+        const int hit = negative & is_active(gap, margin);
         own[j] -= hit;
-        return hit;
+        return hit + uint32_t(negative & (gap < 0)) * kMostRows;
       });
-      if (team.owns(p)) own[p] = active;
+      if (team.owns(p)) own[p] = both % kMostRows;
       tally.triplets += negatives;
-      tally.active += active;
-      tally.ordered += sum_of(team, count, [=](int64_t j) {
-        return int(anchor.is_negative(j) & (to_positive < distances[j]));
-      });
+      tally.active += both % kMostRows;
+      tally.ordered += both / kMostRows;
     });
     // The active terms are linear in the distances, with the slopes as their coefficients.
     tally.loss += margin * tally.active +
@@ -167,6 +170,7 @@ struct Mine {
 void mine_triplets(const Context& context, Tensor gram, Tensor norms, Tensor labels, Tensor cameras,
                    int64_t mining, double margin, bool squared, Tensor tallies, Tensor slopes,
                    Tensor partners) {
+  require(gram.size(0) <= kMostRows, "a batch is past the limit of mining");
   const int count = gram.size(0);
   dispatch_float(gram, [&](auto zero) {
     using T = decltype(zero);

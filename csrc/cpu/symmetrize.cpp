@@ -81,5 +81,35 @@ void symmetrize(const Context& context, Tensor matrix, double scale, Tensor out)
 }
 REID_CPU_KERNEL(symmetrize);
 
+// Copies what lies to the right of the diagonal blocks of `panel` rows to its mirror image.
+void mirror_panels(const Context& context, Tensor matrix, int64_t panel) {
+  const int64_t size = matrix.size(0);
+  dispatch_float(matrix, [&](auto zero) {
+    using T = decltype(zero);
+    constexpr int64_t tile = kTile<T>, stride = tile + 4;
+    T* values = matrix.data<T>();
+    require(panel % tile == 0, "a panel must be whole tiles");
+    parallel_ranges(context.threads, size, tile, [&](int64_t top, int64_t bottom, int) {
+      const int64_t rows = bottom - top, whole_rows = rows / 4 * 4;
+      T lower[tile * stride];
+      for (int64_t left = 0; left < top / panel * panel; left += tile) {
+        for (int64_t j = 0; j < tile; j += 4) {
+          const T* upper = values + (left + j) * size + top;
+          for (int64_t i = 0; i < whole_rows; i += 4) {
+            Quad<T>::load(upper + i, size).transposed().store(lower + i * stride + j, stride);
+          }
+          for (int64_t i = whole_rows; i < rows; ++i) {
+            for (int k = 0; k < 4; ++k) lower[i * stride + j + k] = upper[k * size + i];
+          }
+        }
+        for (int64_t i = 0; i < rows; ++i) {
+          std::copy_n(lower + i * stride, tile, values + (top + i) * size + left);
+        }
+      }
+    });
+  });
+}
+REID_CPU_KERNEL(mirror_panels);
+
 }  // namespace
 }  // namespace reid

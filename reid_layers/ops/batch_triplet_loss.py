@@ -19,6 +19,7 @@ MININGS = ("hard", "semihard", "all")
 REDUCTIONS = ("mean", "mean_active")
 # The distances of this many rows take 16 GB.
 MAX_BATCH = 65536
+PANEL_ROWS = 256
 
 
 def _times_metric(rows: Tensor, matrix: Tensor | None) -> Tensor:
@@ -27,6 +28,19 @@ def _times_metric(rows: Tensor, matrix: Tensor | None) -> Tensor:
     symmetric = empty(matrix, *matrix.shape)
     kernels(rows).symmetrize(matrix.contiguous(), 0.5, symmetric)
     return torch.mm(rows, symmetric, out=empty(rows, *rows.shape))
+
+
+def _gram(rows: Tensor, matrix: Tensor | None) -> Tensor:
+    count = rows.shape[0]
+    mapped, gram = _times_metric(rows, matrix), empty(rows, count, count)
+    if not rows.is_cpu or count <= 4 * PANEL_ROWS:
+        return torch.mm(mapped, rows.T, out=gram)
+    # It is symmetric, so nearly half of the product can be copied instead.
+    for left in range(0, count, PANEL_ROWS):
+        end = left + PANEL_ROWS
+        torch.mm(mapped[:end], rows[left:end].T, out=gram[:end, left:end])
+    native.HOST.mirror_panels(gram, PANEL_ROWS)
+    return gram
 
 
 def _forward(
@@ -50,7 +64,7 @@ def _forward(
     hard = mining == "hard"
     # Distances from a Gram matrix lose digits far from the origin.
     centred = torch.sub(embeddings, embeddings.mean(0), out=empty(embeddings, count, width))
-    gram = torch.mm(_times_metric(centred, matrix), centred.T, out=empty(centred, count, count))
+    gram = _gram(centred, matrix)
     norms = gram.diagonal().clone(memory_format=torch.contiguous_format)
     views = torch.arange(count, device=labels.device) if cameras is None else cameras.contiguous()
     tallies = centred.new_empty((count, 4), dtype=torch.float64)

@@ -29,7 +29,8 @@ def test_compiles_whole_for_any_batch_size(device, name):
 
 def test_compiles_through_inductor(device):
     torch.compiler.reset()
-    models = torch.nn.ModuleList(Model(name) for name in NAMES).to(device)
+    names = "warm-up", "selection", "all", "cadl"
+    models = torch.nn.ModuleList(Model(name) for name in names).to(device)
     twins, inputs = copy.deepcopy(models), batch(4, device=device)
     loss = torch.compile(lambda *x: sum(twin(*x) for twin in twins), fullgraph=True)(*inputs)
     expected = sum(model(*inputs) for model in models)

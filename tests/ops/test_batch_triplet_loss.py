@@ -47,6 +47,12 @@ def test_a_large_batch_under_an_indefinite_matrix_matches_the_reference(device, 
     assert_matches_reference(*inputs(301, 5, 7, device), matrix, mining, True, "mean")
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_batch_of_several_panels_matches_the_reference(device, dtype):
+    embeddings, labels, _ = inputs(4 * op.PANEL_ROWS + 135, 6, 200, device, dtype)
+    assert_matches_reference(embeddings, labels, None, None, "hard", True, "mean")
+
+
 @minings
 @pytest.mark.parametrize("squared", [False, True])
 def test_ties_and_repeated_rows_match_the_reference(backend, mining, squared):

@@ -34,9 +34,11 @@ def test_matches_the_reference(backend, count, width, dtype, drop):
 
 
 def test_a_large_batch_with_ties_matches_the_reference(device):
-    triplets = torch.randint(3, (3, 70000, 16), device=device).float()
+    triplets = torch.randint(3, (3, 70000, 16), device=device).float().requires_grad_()
     kept = functional.triplet_selection(*triplets)
-    assert_close(kept, reference.triplet_selection(*triplets, 35000), rtol=0, atol=0)
+    expected = reference.triplet_selection(*triplets, 35000)
+    assert all(map(torch.equal, kept, expected))
+    assert torch.equal(*(torch.autograd.grad(x, triplets, expected)[0] for x in (kept, expected)))
 
 
 @pytest.mark.parametrize(
