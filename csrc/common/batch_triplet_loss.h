@@ -2,6 +2,8 @@
 // A pair's slope is the derivative of the summed loss by its squared distance.
 #pragma once
 
+#include <algorithm>
+
 #include "common/triplet_hinge.h"
 
 namespace reid {
@@ -66,7 +68,7 @@ struct Anchor {
 
 template <class T>
 struct Mine {
-  T* gram;
+  const T* gram;
   const T* norms;
   const int64_t *labels, *cameras;
   int count;
@@ -76,6 +78,8 @@ struct Mine {
   Tally* tallies;
   T* slopes;
   int* partners;
+  T* scratch;
+  int64_t first_row;
 
   // A distance's derivative by the squared distance. The root has none at 0.
   static REID_SHARED T steepness(T distance, bool squared) {
@@ -84,10 +88,12 @@ struct Mine {
   }
 
   template <class Team>
-  REID_ROW void operator()(Team team, int64_t row) const {
-    T* distances = gram + row * count;
+  REID_ROW void operator()(Team team, int64_t turn) const {
+    const int64_t row = first_row + turn;
+    const T* products = gram + row * count;
+    T* distances = scratch + turn * count;
     const T unsound = sum_of(team, count, [=, all = norms, own = norms[row]](int64_t j) {
-      return nan_unless_finite(distances[j] = (own + all[j]) - 2 * distances[j]);
+      return nan_unless_finite(distances[j] = (own + all[j]) - 2 * products[j]);
     });
     if (unsound != 0) {
       // The tally carries the NaN to the loss. Mining needs distances that have an order.
@@ -165,19 +171,23 @@ struct Mine {
   }
 };
 
-// Overwrites `gram`, whose diagonal is `norms`. Hard mining writes each anchor's two partners, or
-// -1, and their (B, 2) slopes. The other kinds write the (B, B) slopes of all pairs.
+// `norms` is the diagonal of `gram`. Hard mining writes each anchor's two partners, or -1, and
+// their (B, 2) slopes. The other kinds write the slopes of all pairs, and may overwrite `gram` with
+// them. As many anchors run at a time as `scratch` has rows for their distances.
 void mine_triplets(const Context& context, Tensor gram, Tensor norms, Tensor labels, Tensor cameras,
                    int64_t mining, double margin, bool squared, Tensor tallies, Tensor slopes,
-                   Tensor partners) {
+                   Tensor partners, Tensor scratch) {
   require(gram.size(0) <= kMostRows, "a batch is past the limit of mining");
   const int count = gram.size(0);
   dispatch_float(gram, [&](auto zero) {
     using T = decltype(zero);
-    for_rows(context, count, 4 * count,
-             Mine<T>{gram.data<T>(), norms.data<T>(), labels.data<int64_t>(),
-                     cameras.data<int64_t>(), count, Mining(mining), T(margin), squared,
-                     tallies_of(tallies), slopes.data<T>(), partners.data<int>()});
+    for (int64_t first = 0; first < count; first += scratch.size(0)) {
+      for_rows(
+          context, std::min(scratch.size(0), count - first), 4 * count,
+          Mine<T>{gram.data<T>(), norms.data<T>(), labels.data<int64_t>(), cameras.data<int64_t>(),
+                  count, Mining(mining), T(margin), squared, tallies_of(tallies), slopes.data<T>(),
+                  partners.data<int>(), scratch.data<T>(), first});
+    }
   });
 }
 

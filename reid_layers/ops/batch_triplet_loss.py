@@ -68,10 +68,14 @@ def _forward(
     norms = gram.diagonal().clone(memory_format=torch.contiguous_format)
     views = torch.arange(count, device=labels.device) if cameras is None else cameras.contiguous()
     tallies = centred.new_empty((count, 4), dtype=torch.float64)
-    slopes = empty(centred, count, 2 if hard else count)
+    slopes = centred.new_empty(count, 2) if hard else gram
     partners = centred.new_empty((count, 2 * hard), dtype=torch.int32)
     options = MININGS.index(mining), margin, squared
-    run.mine_triplets(gram, norms, labels.contiguous(), views, *options, tallies, slopes, partners)
+    # A GPU needs many anchors at once to be busy; a CPU wants their distances in its cache.
+    at_once = 4096 if run.on_gpu else 16 * torch.get_num_threads()
+    scratch = centred.new_empty(min(count, at_once), count)
+    outputs = tallies, slopes, partners, scratch
+    run.mine_triplets(gram, norms, labels.contiguous(), views, *options, *outputs)
 
     loss, scale = centred.new_empty(()), centred.new_empty(())
     counts = labels.new_empty(3)
