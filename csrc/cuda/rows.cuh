@@ -30,6 +30,11 @@ struct Threads {
     for (int64_t column = member; column < count; column += Size) body(column);
   }
 
+  template <class Word>
+  __device__ void copy(Word* target, const Word* source, int64_t count, bool) const {
+    each(count, [=](int64_t column) { target[column] = source ? source[column] : Word(0); });
+  }
+
   template <class T, class Term, class Combine>
   __device__ T reduce(int64_t count, T value, Term term, Combine combine) const {
     each(count, [&](int64_t column) { value = combine(value, term(column)); });

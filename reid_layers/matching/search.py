@@ -52,8 +52,8 @@ def search_points(
         table = memory.empty(gains.vectors, size, size)
     scoring_share = 0.7 if size > 20_000 else 0.2
     lists = candidates.from_points(gains, observations, stage(report, 0, scoring_share), table)
-    source = (gains.vectors.cpu(), gains.offsets.cpu()) if table is None else (table, None)
-    return _search_open(*source, lists, observations, effort, stage(report, scoring_share, 1))
+    rows, terms = (gains.vectors.cpu(), gains.offsets.cpu()) if table is None else (table, None)
+    return _search_open(rows, terms, lists, observations, effort, stage(report, scoring_share, 1))
 
 
 def search_scores(

@@ -98,3 +98,14 @@ def test_opcheck(device):
 def test_a_bad_share_is_refused(keep):
     with pytest.raises(ValueError, match="keep must be a share"):
         TripletSelection(keep)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
+def test_rows_written_past_the_cache_arrive_whole(dtype):
+    batch = [torch.randn(4200, 1001).to(dtype).requires_grad_() for _ in range(3)]
+    kept = TripletSelection()(*batch)
+    grads = torch.autograd.grad(kept, batch, [rows.detach() for rows in kept])
+    chosen = grads[0].any(1)
+    assert chosen.sum() == 2100
+    for rows, grad in zip(batch, grads, strict=True):
+        assert torch.equal(grad, rows * chosen[:, None])
