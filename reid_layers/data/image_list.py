@@ -5,9 +5,11 @@ import io
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -25,6 +27,8 @@ _HEADINGS = {
 }
 # What spreadsheets and data frames write for a missing value.
 _MISSING = frozenset({"", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null", "None"})
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_ACCENT_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 
 
 def read_image_list(path: Path) -> ImageSet:
@@ -86,9 +90,12 @@ def _images(records: list[tuple[int, dict[str, str]]], folder: Path) -> ImageSet
         for name in ("path", "camera"):
             if not record[name]:
                 raise ValueError(f"line {line} has no {name}")
-        paths.append(os.path.join(folder, record["path"].replace("\\", "/")))
-        if not os.path.isfile(paths[-1]):
-            raise ValueError(f"line {line} lists {paths[-1]}, which is not a file")
+        for name in ("camera", "person", "track"):
+            if _SPREADSHEET_ERROR.fullmatch(record.get(name, "")):
+                raise ValueError(f"line {line} has the error {record[name]} as its {name}")
+        paths.append(_existing(os.path.join(folder, record["path"].replace("\\", "/")), line))
+    for name in ("camera", "person"):
+        _refuse_near_twins(name, records)
 
     def given(name: str) -> bool:
         return any(record.get(name, "") not in _MISSING for _, record in records)
@@ -112,6 +119,27 @@ def _images(records: list[tuple[int, dict[str, str]]], folder: Path) -> ImageSet
         tracks=column("track", "(line {})") if given("track") else None,
         spans=_spans([(n, row["time"]) for n, row in records]) if given("time") else None,
     )
+
+
+def _existing(path: str, line: int) -> str:
+    # macOS writes an accent as a character of its own, and other systems do not.
+    for spelling in (path, *(unicodedata.normalize(form, path) for form in _ACCENT_FORMS)):
+        if os.path.isfile(spelling):
+            return spelling
+    raise ValueError(f"line {line} lists {path}, which is not a file")
+
+
+def _refuse_near_twins(name: str, records: list[tuple[int, dict[str, str]]]) -> None:
+    spellings: dict[str, str] = {}
+    for line, record in records:
+        if (cell := record.get(name, "")) not in _MISSING:
+            cell = unicodedata.normalize("NFC", cell)
+            other = spellings.setdefault(unicodedata.normalize("NFKC", cell).casefold(), cell)
+            if other != cell:
+                raise ValueError(
+                    f"line {line} has the {name} {cell!r}, and an earlier one {other!r}; "
+                    "spell them alike, or tell them further apart"
+                )
 
 
 def _spans(cells: list[tuple[int, str]]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,4 +74,5 @@ class ImageSet:
 def names_column(names: Sequence[str]) -> np.ndarray:
     """Integers if every name is written as one, and text otherwise, so that "07" is not "7"."""
     whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in set(names))
-    return np.array(names, dtype=str).astype(np.int64 if whole else str)
+    composed = [unicodedata.normalize("NFC", name) for name in names]
+    return np.array(composed, dtype=str).astype(np.int64 if whole else str)

@@ -42,6 +42,7 @@ def test_a_clean_list(read, tmp_path):
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("é.png", "e\u0301.png").replace("entrée", "entre\u0301e"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
         "sep=;\n" + CLEAN.replace(",", ";").replace("0.5", "0,5").replace("12.25", "12,25"),
@@ -95,6 +96,8 @@ def test_times(read, first, second, gap):
         ("path,camera\ncrops/a.png,hall, east\n", "line 2 has more cells"),
         ('path,camera\ncrops/a.png,"hall\ncrops/a.png,hall\n', "unexpected end|never closed"),
         (with_times("01/02/2024 10:00"), "line 2 has the time '01/02/2024 10:00'"),
+        (CLEAN.replace("hall,8", "Hall,8"), "line 4 has the camera 'Hall', and an earlier one"),
+        (CLEAN.replace(",8,", ",#REF!,"), "line 4 has the error #REF! as its person"),
         (with_times("1,234"), "line 2 has the time '1,234'"),
         (with_times(1, ""), "line 3 has the time ''"),
         (with_times("inf"), "line 2 has the time"),
