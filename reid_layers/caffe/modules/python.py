@@ -110,12 +110,13 @@ class PythonLayer(Phased):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_last_call": None}
 
-    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
-        apply = _Through.apply
-        if torch.compiler.is_compiling():
-            apply = torch.compiler.disable(apply)
-        tops = apply(self, len(inputs), *inputs, *self.blobs)
+    def _tops(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        tops = _Through.apply(self, len(inputs), *inputs, *self.blobs)
         return tops[0] if len(tops) == 1 else tops
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        tops = torch.compiler.disable(self._tops) if torch.compiler.is_compiling() else self._tops
+        return tops(*inputs)
 
 
 class _Through(torch.autograd.Function):
