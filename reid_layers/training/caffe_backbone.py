@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import math
 import tempfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ class CaffeBackbone(Backbone):
     default_dim = 0
     net: Any
     mean_image: Tensor | None
+    _prepared: tuple[list[int], nn.Module] | None = None
 
     def __init__(self, net: caffe.Net, spec: Spec) -> None:
         super().__init__(net, spec)
@@ -40,8 +42,18 @@ class CaffeBackbone(Backbone):
 
     def for_inference(self) -> nn.Module:
         faster = copy.copy(self)
-        faster._modules = {"net": self.net.for_inference()}
+        faster._modules = {"net": self._inference_net()}
         return faster
+
+    def _inference_net(self) -> nn.Module:
+        """Preparing it takes as long as ten images do, so it is kept until the weights change."""
+        weights = self.net.state_dict().values()
+        if not all(weight.is_cpu for weight in weights):
+            return self.net.for_inference()
+        sums = [zlib.crc32(w.contiguous().view(-1).view(torch.uint8).numpy().data) for w in weights]
+        if self._prepared is None or self._prepared[0] != sums:
+            self._prepared = sums, self.net.for_inference()
+        return self._prepared[1]
 
 
 def caffe_backbone(

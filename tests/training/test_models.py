@@ -197,3 +197,13 @@ def test_a_caffe_model_is_not_guessed_at(tmp_path):
         load_model(*files, until="fc")
     with pytest.raises(ValueError, match="a prototxt and its weights"):
         load_model(files[0])
+
+
+def test_embedding_follows_a_change_of_weights(pair, tmp_path):
+    files = caffe_files(tmp_path, inputs(x=(1, 3, 12, 6)) + dense("x", "fc", 5))
+    model = load_model(*files, mean=[0], scale=0.01)
+    before = embed(pair, model, device="cpu").embeddings
+    np.testing.assert_array_equal(embed(pair, model, device="cpu").embeddings, before)
+    for weight in model.parameters():
+        weight.data *= 2
+    np.testing.assert_allclose(embed(pair, model, device="cpu").embeddings, 2 * before, rtol=1e-5)
