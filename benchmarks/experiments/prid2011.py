@@ -1,6 +1,5 @@
 """The Euclidean, estimated and learnt metrics side by side, and what triplet selection saves."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +28,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "learnt, head fixed": {"recipe": "mahalanobis", **FIXED_HEAD},
     "batch-hard and classification": {},
 }
+OPTIMISERS: list[dict[str, Any]] = [{"optimizer": "adam"}, {"optimizer": "sgd"}]
 KEEPS = (1.0, 0.5, 0.25)
 LOSS_SHARES = (0.5, 0.1, 0.01)
 MARGIN = 0.2
@@ -62,6 +62,49 @@ def cmc(embeddings: Tensor, images: ImageSet, parts: Parts, metric: Any) -> list
     return [ranking.rank(k) for k in RANKS]
 
 
+def metric_rows(
+    model: Model, features: Tensor, images: ImageSet, splits: int, steps: int
+) -> Iterator[list[str]]:
+    for name, recipe in RECIPES.items():
+        curves = []
+        for split in range(splits):
+            parts = split_two_cameras(images, split)
+            settings = {"steps": steps, "seed": split, **recipe}
+            if recipe.get("recipe") in ("estimated", "mahalanobis"):
+                settings["euclidean_steps"] = steps // 4
+            rows = parts["train"]
+            network, metric = tune_head(model, features[rows], images.subset(rows), **settings)
+            curves.append(cmc(network(features), images, parts, metric))
+        yield [name, *map(percent, np.transpose(curves))]
+
+
+def selection_rows(
+    model: Model, features: Tensor, images: ImageSet, splits: int, **settings: Any
+) -> Iterator[list[str]]:
+    """The steps that each share of kept triplets needs to reach each of LOSS_SHARES."""
+    trains = [split_two_cameras(images, split)["train"] for split in range(splits)]
+    losses = {
+        keep: np.array(
+            [
+                loss_curve(
+                    model, features[rows], images.subset(rows), seed=split, keep=keep, **settings
+                )
+                for split, rows in enumerate(trains)
+            ]
+        )
+        for keep in KEEPS
+    }
+    for keep, curves in losses.items():
+        cells = []
+        for share in LOSS_SHARES:
+            below = curves <= share * losses[1.0][:, :1]
+            taken = below.argmax(1) + 1
+            never = (~below.any(1)).sum()
+            spread = f"{taken.mean():.1f} ± {taken.std(ddof=1):.1f}"
+            cells.append(f"not reached in {never} splits" if never else spread)
+        yield [settings["optimizer"], f"{keep:g}", *cells]
+
+
 @click.command()
 @click.argument("data", type=click.Path(exists=True))
 @click.argument("model_path", metavar="MODEL", type=click.Path(exists=True))
@@ -71,31 +114,13 @@ def main(data: str, model_path: str, splits: int, steps: int) -> None:
     """Fine-tunes MODEL's head on the training people of DATA: PRID2011, or VIPeR."""
     images, model = load_images(data), load_model(model_path)
     features = backbone_features(model, images)
-    curves, losses = defaultdict(list), defaultdict(list)
-    for split in range(splits):
-        parts = split_two_cameras(images, split)
-        train = features[parts["train"]], images.subset(parts["train"])
-        for name, recipe in RECIPES.items():
-            settings = {"steps": steps, "seed": split, **recipe}
-            if recipe.get("recipe") in ("estimated", "mahalanobis"):
-                settings["euclidean_steps"] = steps // 4
-            network, metric = tune_head(model, *train, **settings)
-            curves[name].append(cmc(network(features), images, parts, metric))
-        for keep in KEEPS:
-            losses[keep].append(loss_curve(model, *train, steps=steps, seed=split, keep=keep))
-
-    rows = ([name, *map(percent, np.transpose(runs))] for name, runs in curves.items())
-    print_table("CMC", ["Metric", *(f"Rank {k}" for k in RANKS)], rows)
-
-    def steps_to(keep: float) -> Iterator[str]:
-        for share in LOSS_SHARES:
-            below = np.array(losses[keep]) <= share * np.array(losses[1.0])[:, :1]
-            taken = below.argmax(1)[below.any(1)] + 1
-            missed = f" ({splits - len(taken)} never)" if len(taken) < splits else ""
-            yield f"{taken.mean():.1f} ± {taken.std(ddof=1):.1f}{missed}"
-
-    header = ["Kept", *(f"{share:.0%} of the first step's loss" for share in LOSS_SHARES)]
-    print_table("Steps to a loss", header, ([keep, *steps_to(keep)] for keep in KEEPS))
+    problem = model, features, images, splits
+    print_table("CMC", ["Metric", *(f"Rank {k}" for k in RANKS)], metric_rows(*problem, steps))
+    print_table(
+        "Steps to a share of the first step's loss",
+        ["Optimiser", "Kept", *(f"{share:.0%}" for share in LOSS_SHARES)],
+        (row for each in OPTIMISERS for row in selection_rows(*problem, steps=steps, **each)),
+    )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ ALONE = {"classify": False}
 RECIPES: dict[str, dict[str, Any]] = {
     "before training": {"steps": 0, **ALONE},
     "contrastive": {"recipe": "contrastive", **ALONE},
-    "CADL as published": {
+    "CADL, relaxed, margin 0": {
         "recipe": "cadl",
         "margin": 0,
         "solver": "relaxed",
