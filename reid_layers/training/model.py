@@ -53,7 +53,7 @@ class Model(Network):
         self.validation: dict[str, float] = {}
         for weight in self.parameters():
             if weight.ndim == 4 and backbone.spec["kind"] != "caffe":
-                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+                weight.data = weight.data.to(memory_format=torch.channels_last)
 
     def features(self, inputs: Tensor) -> Tensor:
         return self.backbone(self.preprocessing.normalised(inputs))
