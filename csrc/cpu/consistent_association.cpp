@@ -101,7 +101,7 @@ class Solver {
   void begin(const T* similarity, Counts counts, int threads) {
     counts_ = counts;
     loop_weight_ = scheme_.loop_weight(counts.occupied());
-    h_.clear(), proposals_.clear(), pulls_.clear();
+    if (std::exchange(used_, true)) h_.clear(), proposals_.clear(), pulls_.clear();
     std::fill(nonzero_.begin(), nonzero_.end(), 0);
     pairs_.clear();
     for (int a = 0; a < m_; ++a) {
@@ -255,8 +255,7 @@ class Solver {
             row_sum = v ? row_sum + entry : entry,
             row_count = v ? row_count + unclipped : unclipped;
           }
-          row_sums[i] += sum_lanes<T>(row_sum);
-          row_free[i] += sum_lanes<T>(row_count);
+          add_lanes<T>(row_sum, row_count, row_sums[i], row_free[i]);
         }
         for (int v = 0; v < kUsed; ++v) {
           store(line(sums_, pair.a, pair.b) + first + v * kWidth, sums[v]);
@@ -336,6 +335,7 @@ class Solver {
   std::vector<Pair> pairs_;
   Counts counts_;
   T loop_weight_;
+  bool used_ = false;
 };
 
 // similarity and result: (batch, m, m, n, n). counts: (batch, m), or None.

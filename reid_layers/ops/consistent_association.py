@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from reid_layers import native
-from reid_layers.ops.library import define
+from reid_layers.ops.arguments import cast, working_dtype
+from reid_layers.ops.library import define, unobserved
 from reid_layers.reference import consistent_association as reference
 from reid_layers.reference.consistent_association import Scheme
 
@@ -73,7 +74,7 @@ def _check_counts(counts: Tensor, n: int, partial: bool) -> None:
 
 def solve(similarity: Tensor, counts: Tensor | None, scheme: Scheme) -> Tensor:
     """Runs the kernel on (batch, m, m, n, n) in float32 or float64, and int64 counts (batch, m)."""
-    if similarity.numel() == 0:
+    if similarity.numel() == 0 or similarity.is_meta:
         return similarity.new_empty(similarity.shape)
     kernels = native.kernels_for(similarity)
     if counts is not None:
@@ -166,9 +167,9 @@ def consistent_association(
                 f"got {counts.dtype} of shape {tuple(counts.shape)}"
             )
         counts = counts.long().expand(shape[:-3]).reshape(batch, m)
-    problems = (similarity.detach() if similarity.requires_grad else similarity).reshape(
-        batch, m, m, n, n
-    )
-    if problems.element_size() < 4:
-        return operator(problems.float(), counts, *scheme).view(shape).to(problems.dtype)
-    return operator(problems, counts, *scheme).view(shape)
+    problems = similarity.detach() if similarity.requires_grad else similarity
+    problems = cast(problems.reshape(batch, m, m, n, n), working_dtype(problems))
+    # The dispatcher would add a tenth to a small problem's time.
+    direct = unobserved((problems, counts))
+    result = solve(problems, counts, scheme) if direct else operator(problems, counts, *scheme)
+    return cast(result.view_as(similarity), similarity.dtype)

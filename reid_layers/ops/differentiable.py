@@ -1,15 +1,13 @@
 """Makes a differentiable operator from a forward and a backward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from reid_layers import native
-from reid_layers.ops.library import LIBRARY, define
-
-_PLAIN = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, float, str})
+from reid_layers.ops.library import LIBRARY, define, unobserved
 
 
 class Pass(NamedTuple):
@@ -17,16 +15,6 @@ class Pass(NamedTuple):
     run: Callable[..., Any]
     fake: Callable[..., Any]
     tags: tuple[torch.Tag, ...] = ()
-
-
-def _unobserved(inputs: Sequence[Any]) -> bool:
-    """Whether no tracer, dispatch mode or tensor subclass needs to see this call."""
-    return (
-        not torch.compiler.is_compiling()
-        and _PLAIN.issuperset(map(type, inputs))
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch.jit.is_tracing()
-    )
 
 
 def differentiable(
@@ -44,7 +32,7 @@ def differentiable(
     stem = forward.schema.partition("(")[0]
 
     def run_backward(*inputs: Any) -> Any:
-        direct = not torch.is_grad_enabled() and _unobserved(inputs)
+        direct = not torch.is_grad_enabled() and unobserved(inputs)
         return (backward.run if direct else backward_op)(*inputs)
 
     def differentiate(ctx: Any, *grads: Tensor) -> Any:
@@ -64,7 +52,7 @@ def differentiable(
     eager: Any = type(stem.title().replace("_", ""), (torch.autograd.Function,), methods)
 
     def call(*inputs: Any) -> Any:
-        return eager.apply(*inputs) if _unobserved(inputs) else forward_op(*inputs)
+        return eager.apply(*inputs) if unobserved(inputs) else forward_op(*inputs)
 
     return call
 

@@ -7,6 +7,7 @@ import torch
 
 # A plain Library costs tens of microseconds less per call than `torch.library.custom_op`.
 LIBRARY = torch.library.Library("reid_layers", "DEF")
+_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter, type(None), bool, int, float, str})
 
 
 def define(
@@ -17,3 +18,13 @@ def define(
     LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"reid_layers::{name}", fake, lib=LIBRARY)
     return getattr(torch.ops.reid_layers, name).default
+
+
+def unobserved(inputs: Sequence[Any]) -> bool:
+    """Whether no tracer, dispatch mode or tensor subclass needs to see this call."""
+    return (
+        not torch.compiler.is_compiling()
+        and _PLAIN.issuperset(map(type, inputs))
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch.jit.is_tracing()
+    )
