@@ -252,7 +252,9 @@ enum class Phase { begin, propose, sweep, commit, finish };
 
 // The host cannot wait to see a problem converge, so each launch looks for itself.
 struct Status {
-  int bad, iterations_wanted;
+  int bad;
+  // The last even and odd iteration that was asked for. Each asks for the next in the other slot.
+  int wanted[2];
 };
 
 template <class T>
@@ -268,12 +270,12 @@ __global__ void __launch_bounds__(kLargeThreads)
     return;
   }
   if (phase == Phase::finish) return problem.finish(status.bad);
-  // A commit raises this count as it runs, which cannot change the answer to the comparison.
-  if (status.bad || (implicit && iteration > status.iterations_wanted)) return;
+  if (status.bad || (implicit && iteration > status.wanted[iteration % 2])) return;
   if (phase == Phase::propose) return problem.propose();
   if (phase == Phase::sweep) return problem.sweep(turn, implicit);
   const bool moved = __ballot_sync(kAllLanes, problem.commit(turn));
-  if (moved && threadIdx.x % kWarp == 0) atomicExch(&status.iterations_wanted, iteration + 1);
+  if (moved && threadIdx.x % kWarp == 0)
+    atomicExch(&status.wanted[(iteration + 1) % 2], iteration + 1);
 }
 
 template <class T>
@@ -304,7 +306,7 @@ void solve_in_phases(const Context& context, const Batch<T>& batch, int64_t prob
   run(Phase::finish);
 }
 
-// As on the CPU, and then scratch: workspaces (batch, Batch::workspace()) and statuses (batch, 2).
+// As on the CPU, and then scratch: workspaces (batch, Batch::workspace()) and statuses (batch, 3).
 void consistent_association(const Context& context, Tensor similarity, Tensor counts, double alpha,
                             double beta, double mu, double step, double tolerance, double slack,
                             int64_t iterations, int64_t sweeps, bool partial, Tensor result,

@@ -97,7 +97,7 @@ def _scratch(similarity: Tensor) -> list[Tensor]:
     batch, m, _, n, _ = similarity.shape
     # Only problems that do not fit on the chip use these.
     values = similarity.new_empty(batch, m * (m - 1) // 2 * n * (3 * (n | 1) + 4))
-    return [values, similarity.new_empty(batch, 2, dtype=torch.int32)]
+    return [values, similarity.new_empty(batch, 3, dtype=torch.int32)]
 
 
 operator = define(
