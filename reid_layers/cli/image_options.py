@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -62,4 +63,12 @@ caffe_options = _together(
     click.option("--until", help="The layer of a Caffe net that gives the features."),
     click.option("--mean", help="A Caffe net's mean, as B,G,R or a .binaryproto file."),
     click.option("--scale", type=float, help="What a Caffe net's input is multiplied by."),
+)
+
+sheet_images_option = click.option(
+    "--images",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="The folder that an embeddings file's relative paths start from.  "
+    "[default: the current one]",
 )

@@ -7,6 +7,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from reid_layers.cli.image_options import sheet_images_option
+
 MAX_SPLITS = 1000
 _RANKED = ("retrieval", "prid2011")
 # The protocols that an option applies to, where that is not all of them.
@@ -87,12 +89,7 @@ def _parse_splits(_: click.Context, __: click.Parameter, text: str | None) -> ra
 @click.option("--json", "report", type=_OUTPUT, help="Write the scores and settings here.")
 @click.option("--plot", type=_OUTPUT, help="Write the CMC curve here: .png, .pdf or .svg.")
 @click.option("--sheet", type=_OUTPUT, help="Write a picture of ranked results here.")
-@click.option(
-    "--images",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
-    help="The folder that the files' relative paths start from.  [default: the current one]",
-)
+@sheet_images_option
 @click.pass_context
 def command(context: click.Context, protocol: str, **options: Any) -> None:
     """Scores the embeddings file QUERY against GALLERY, or against itself. Both need labels."""

@@ -5,7 +5,12 @@ from typing import Any
 
 import click
 
-from reid_layers.cli.image_options import caffe_options, running_options, source_options
+from reid_layers.cli.image_options import (
+    caffe_options,
+    running_options,
+    sheet_images_option,
+    source_options,
+)
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
@@ -29,12 +34,7 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
     help="A label that names nobody, like -1, to leave out of the F1. Repeatable.",
 )
 @click.option("--sheet", type=_OUTPUT, help="Draw who is who in this picture.")
-@click.option(
-    "--images",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
-    help="The folder that the file's relative paths start from.  [default: the current one]",
-)
+@sheet_images_option
 @click.option("-m", "--model", help="Embed SOURCE's images with this model, as embed does.")
 @source_options()
 @caffe_options
