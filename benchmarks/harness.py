@@ -2,11 +2,12 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -20,6 +21,25 @@ class Row(NamedTuple):
 
 def devices() -> list[str]:
     return ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+def step(
+    layer: Callable[..., Any], *inputs: Tensor, parameters: Sequence[Tensor] = (), grads: Any = None
+) -> Callable[[], object]:
+    """A call that runs the layer forward and backward."""
+    leaves = [x for x in (*inputs, *parameters) if x.requires_grad]
+    return lambda: torch.autograd.grad(layer(*inputs), leaves, grads)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def keep_freed_memory() -> None:
+    """Until it has freed a large block, as any training process soon has, glibc returns memory to
+    the system after each call, and page faults then swamp every contender's small sizes."""
+    torch.empty(30 << 20, dtype=torch.uint8)
 
 
 def time_once(call: Callable[[], object], repeats: int = 1) -> float:
@@ -40,8 +60,8 @@ def race(*calls: Callable[[], object], rounds: int = 5, seconds: float = 0.05) -
         first = time_once(call)
         warm = time_once(call) if first < 1 else first
         repeats.append(max(1, int(seconds / warm)))
-    times = [list(map(time_once, calls, repeats)) for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    table = [list(map(time_once, calls, repeats)) for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*table, strict=True)]
 
 
 def duration(seconds: float) -> str:
@@ -50,12 +70,19 @@ def duration(seconds: float) -> str:
     return f"{value:.3g} {unit}" if value < 999 else f"{value:,.0f} {unit}"
 
 
+def times(ratio: float) -> str:
+    return f"{ratio:.1f}x" if ratio < 100 else f"{ratio:,.0f}x"
+
+
+def fastest(peers: dict[str, float]) -> str:
+    return min(peers, key=peers.__getitem__)
+
+
 def speedup(work: str, ours: float, peers: dict[str, float], target: float | None = None) -> Row:
     """Compares our seconds with the fastest peer's."""
-    name = min(peers, key=peers.__getitem__)
+    name = fastest(peers)
     ratio = peers[name] / ours
-    shown = f"{ratio:.1f}" if ratio < 100 else f"{ratio:,.0f}"
-    measured = f"{duration(ours)}; {name} {duration(peers[name])}; {shown}x"
+    measured = f"{duration(ours)}; {name} {duration(peers[name])}; {times(ratio)}"
     if target is None:
         return Row(work, measured)
     return Row(work, measured, f"{target:g}x", ratio >= target)

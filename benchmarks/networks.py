@@ -1,10 +1,16 @@
-"""Synthetic camera networks, as embeddings."""
+"""Synthetic camera networks, as embeddings and as images."""
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+
+from reid_layers.data import ImageSet
+from reid_layers.data.synthetic import draw_network
 
 
 class Network(NamedTuple):
@@ -32,3 +38,26 @@ def similarities(cameras: int, people: int, batch: int) -> Tensor:
     seen = torch.stack([network.embeddings for network in networks])
     seen = seen.view(batch, cameras, people, width)
     return (seen[:, :, None] @ seen[:, None].mT + 1) / 2
+
+
+def random_retrieval(
+    queries: int, gallery: int, width: int, noise: float, people: int = 0
+) -> list[Any]:
+    """The arguments of `evaluate`, for six cameras. By default a person has 15 gallery images."""
+    random = torch.Generator().manual_seed(0)
+    looks = torch.randn(people or gallery // 15, width, generator=random)
+    labels, cameras = (
+        [torch.randint(count, (size,), generator=random).numpy() for size in (queries, gallery)]
+        for count in (len(looks), 6)
+    )
+    points = [looks[x] + noise * torch.randn(len(x), width, generator=random) for x in labels]
+    return [*points, *labels, *cameras]
+
+
+def jpeg_files(folder: Path) -> ImageSet:
+    """384 crops of Market-1501's size and quality."""
+    images, labels, cameras = draw_network(64, 3, images=2)
+    paths = np.array([folder / f"{row}.jpg" for row in range(len(images))])
+    for path, image in zip(paths, images, strict=True):
+        path.write_bytes(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 75])[1])
+    return ImageSet(paths, cameras - 1, labels - 1)

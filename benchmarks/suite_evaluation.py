@@ -19,11 +19,14 @@ import numpy as np
 import torch
 
 from benchmarks.harness import SHARED, Row, devices, duration, race, speedup, time_once
+from benchmarks.networks import random_retrieval
+from benchmarks.torchreid_peer import Figures, score_distances
+from benchmarks.torchreid_peer import is_installed as has_peer
+from benchmarks.torchreid_peer import score as theirs
 from reid_layers.evaluation import evaluate, evaluate_distances
 
-# The arguments of `evaluate`; and rank-1, rank-5 and mAP.
+# The arguments of `evaluate`.
 Task = list[Any]
-Figures = tuple[float, float, float]
 
 FILES = [SHARED / "embeddings" / f"market_{part}.npz" for part in ("query", "gallery")]
 # torchreid's figures for those files, for when it cannot be run.
@@ -46,41 +49,9 @@ def market(copies: int = 1) -> Task:
     return task
 
 
-def synthetic(queries: int, gallery: int, width: int, noise: float) -> Task:
-    random = torch.Generator().manual_seed(0)
-    people = torch.randn(gallery // 15, width, generator=random)
-    labels, cameras = (
-        [torch.randint(count, (size,), generator=random).numpy() for size in (queries, gallery)]
-        for count in (len(people), 6)
-    )
-    points = [people[x] + noise * torch.randn(len(x), width, generator=random) for x in labels]
-    return [*points, *labels, *cameras]
-
-
 def ours(task: Task, rerank: bool = False) -> Figures:
     ranking = evaluate(*task, rerank=rerank)
     return ranking.rank(1), ranking.rank(5), ranking.mean_ap
-
-
-def theirs(task: Task, rerank: bool = False) -> Figures:
-    from torchreid import metrics, utils
-
-    def distances(x: torch.Tensor, y: torch.Tensor) -> np.ndarray:
-        return metrics.compute_distance_matrix(x, y, "cosine").cpu().numpy()
-
-    query, gallery, *ids = task
-    matrix = distances(query, gallery)
-    if rerank:
-        matrix = utils.re_ranking(matrix, distances(query, query), distances(gallery, gallery))
-    cmc, mean_ap = metrics.evaluate_rank(matrix, *ids)
-    return float(cmc[0]), float(cmc[4]), float(mean_ap)
-
-
-def has_peer() -> bool:
-    try:
-        return import_module("torchreid.metrics.rank").IS_CYTHON_AVAI
-    except ImportError:
-        return False
 
 
 def _measure(
@@ -138,7 +109,7 @@ def retrieval_rows() -> Iterator[Row]:
     matrix, ids = torch.cdist(*task[:2]).numpy(), task[2:]
     calls: list[Callable[[], object]] = [
         lambda: evaluate_distances(matrix, *ids),
-        lambda: import_module("torchreid.metrics").evaluate_rank(matrix, *ids),
+        lambda: score_distances(matrix, ids),
     ]
     yield timing("Market-1501, `evaluate_distances`", calls, 2, rounds=1)
 
@@ -182,5 +153,5 @@ def run() -> Iterator[Row]:
         (100, 649, 512, 2.5, True),
     ):
         work = f"{'Re-ranking ' * rerank}{queries:,} x {gallery:,} synthetic, {width:,} wide"
-        calls = both(synthetic(queries, gallery, width, noise), rerank=rerank)
+        calls = both(random_retrieval(queries, gallery, width, noise), rerank=rerank)
         yield timing(work + ", untrained" * (noise > 10), calls, 2)

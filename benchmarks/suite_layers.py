@@ -1,14 +1,22 @@
 """Forward plus backward through the training layers, beside torch and pytorch-metric-learning."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from benchmarks.harness import Row, devices, duration, race, speedup
+from benchmarks.harness import (
+    Row,
+    compiled,
+    devices,
+    duration,
+    keep_freed_memory,
+    race,
+    speedup,
+    step,
+)
 from reid_layers import caffe
 from reid_layers.layers import BatchTripletLoss, CADLLoss, TripletMahaLoss, TripletSelection
 from reid_layers.reference.triplet_maha_loss import distance
@@ -18,18 +26,6 @@ SIZES = [(128, 1000), (4096, 1000), (65536, 256)]
 # Sizes that no target names and nothing was tuned to.
 OTHER_SIZES = [(32, 128), (1000, 2048)]
 MARGIN = 0.2
-
-
-def step(
-    layer: Callable[..., Any], *inputs: Tensor, parameters: Sequence[Tensor] = (), grads: Any = None
-) -> Callable[[], object]:
-    leaves = [x for x in (*inputs, *parameters) if x.requires_grad]
-    return lambda: torch.autograd.grad(layer(*inputs), leaves, grads)
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, dynamic=False)
 
 
 def triplets(count: int, width: int, device: str) -> list[Tensor]:
@@ -156,9 +152,7 @@ def cadl(solver: str, device: str) -> Iterator[Row]:
 
 def run() -> Iterator[Row]:
     torch.manual_seed(0)
-    # Until it has freed a large block, as any training process soon has, glibc returns memory to
-    # the system after each call, and page faults then swamp every contender's small sizes.
-    torch.empty(30 << 20, dtype=torch.uint8)
+    keep_freed_memory()
     for device in devices():
         for measure in (mahalanobis, selection):
             for size in SIZES + OTHER_SIZES:

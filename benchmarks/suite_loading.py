@@ -6,14 +6,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 
 from benchmarks.harness import Row, devices, race
+from benchmarks.networks import jpeg_files
 from reid_layers.data import Augmentation, ImageLoader, ImageSet, Preprocessing
 from reid_layers.data.loading import default_workers, prefetched
-from reid_layers.data.synthetic import draw_network
 from reid_layers.training import Settings, embed
 from reid_layers.training.devices import autocast, choose_device, choose_dtype
 from reid_layers.training.model import Model, initial_model
@@ -21,15 +20,6 @@ from reid_layers.training.trainer import Trainer
 
 TARGET = 0.9
 RESNET18 = {"backbone": "timm:resnet18", "weights": "random"}
-
-
-def jpeg_files(folder: Path) -> ImageSet:
-    """384 crops of Market-1501's size and quality."""
-    images, labels, cameras = draw_network(64, 3, images=2)
-    paths = np.array([folder / f"{row}.jpg" for row in range(len(images))])
-    for path, image in zip(paths, images, strict=True):
-        path.write_bytes(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 75])[1])
-    return ImageSet(paths, cameras - 1, labels - 1)
 
 
 def kept(work: str, count: int, whole: float, bare: float) -> Row:

@@ -1,12 +1,11 @@
 """The relaxed solver beside the same arithmetic in torch, eager and compiled."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from benchmarks.harness import Row, devices, race, speedup, time_once
+from benchmarks.harness import Row, compiled, devices, race, speedup, time_once
 from benchmarks.networks import similarities
 from reid_layers.ops.consistent_association import (
     PAPER_ITERATIONS,
@@ -37,11 +36,6 @@ def _looped(step: Callable[..., Tensor], problem: Problem, scheme: Scheme) -> Ca
     return loop
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, dynamic=False)
-
-
 def _replayed(call: Callable[[], object]) -> Callable[[], object]:
     call()
     graph = torch.cuda.CUDAGraph()
@@ -54,10 +48,10 @@ def _paper_row(device: str, batch: int, m: int, n: int) -> Row:
     similarity = similarities(m, n, batch).to(device)
     scheme = choose_scheme(n, iterations=PAPER_ITERATIONS)
     problem = _problem(similarity, scheme)
-    compiled = _looped(_compiled(reference.paper_step), problem, scheme)
-    peers: dict[str, Callable[[], object]] = {"torch.compile": compiled}
+    fused = _looped(compiled(reference.paper_step), problem, scheme)
+    peers: dict[str, Callable[[], object]] = {"torch.compile": fused}
     if device == "cuda":
-        peers = {"torch.compile in a CUDA graph": _replayed(compiled)}
+        peers = {"torch.compile in a CUDA graph": _replayed(fused)}
     else:
         peers["eager torch"] = _looped(reference.paper_step, problem, scheme)
     ours, *times = race(
@@ -95,9 +89,9 @@ def _default_rows(device: str, samples: int, m: int, n: int) -> Iterator[Row]:
     scheme, paper = choose_scheme(n), choose_scheme(n, iterations=3 if n > smaller else 100)
     loops = [
         _looped(step, _problem(problems[:1], paper), paper)
-        for step in (reference.paper_step, _compiled(reference.paper_step))
+        for step in (reference.paper_step, compiled(reference.paper_step))
     ]
-    ours, eager, compiled = race(
+    ours, eager, fused = race(
         lambda: [consistent_association(problem) for problem in problems],
         *loops,
         rounds=1 if n > smaller else 3,
@@ -105,7 +99,7 @@ def _default_rows(device: str, samples: int, m: int, n: int) -> Iterator[Row]:
     how = "extrapolated: " if n > smaller else ""
     peers = {
         f"the paper's in {name} ({how}{needed:,} iterations)": seconds / paper.iterations * needed
-        for name, seconds in (("eager torch", eager), ("torch.compile", compiled))
+        for name, seconds in (("eager torch", eager), ("torch.compile", fused))
     }
     yield speedup(work, ours / samples, peers, 100)
     same = time_once(

@@ -8,6 +8,7 @@ from typing import Any
 
 # Torch comes first, so that the kernels share its OpenMP runtime.
 import torch
+from numpy import ndarray
 from torch.utils.dlpack import to_dlpack
 
 try:
@@ -22,10 +23,18 @@ Progress = Callable[[float], object]
 
 # Those that this processor runs, narrowest first.
 INSTRUCTION_SETS = [name for name in ("portable", "avx2", "avx512") if hasattr(module, name)]
+_SCALARS = frozenset({bool, int, float, type(None)})
+
+
+def _shared(value: Any) -> Any:
+    return to_dlpack(value) if isinstance(value, torch.Tensor) else value
 
 
 class Kernels:
-    """One target's kernels, as methods. Tensors must be contiguous and on one device."""
+    """One target's kernels, as methods. Tensors must be contiguous and on one device.
+
+    On the host, a writeable NumPy array serves as a tensor.
+    """
 
     def __init__(self, module: ModuleType, *, on_gpu: bool = False) -> None:
         self.module = module
@@ -34,9 +43,12 @@ class Kernels:
     def __getattr__(self, name: str) -> Callable[..., None]:
         kernel = getattr(self.module, name)
 
-        def call(first: torch.Tensor, *rest: Any, progress: Progress | None = None) -> None:
-            values = [to_dlpack(x) if isinstance(x, torch.Tensor) else x for x in (first, *rest)]
-            if first.is_cuda:
+        def call(*arguments: Any, progress: Progress | None = None) -> None:
+            values = [
+                x if type(x) in _SCALARS else x.__dlpack__() if type(x) is ndarray else _shared(x)
+                for x in arguments
+            ]
+            if self.on_gpu and (first := arguments[0]).is_cuda:
                 index = first.get_device()
                 with torch.cuda.device(index):
                     kernel(1, index, torch.cuda.current_stream(index).cuda_stream, progress, values)

@@ -11,9 +11,6 @@ import numpy as np
 from reid_layers.data.images import read_image
 from reid_layers.matching.inputs import as_ids
 
-# The label of an image whose person is not known. Training and evaluation pass over it.
-UNKNOWN = -1
-
 
 @dataclasses.dataclass(eq=False)
 class ImageSet:

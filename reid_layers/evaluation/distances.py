@@ -5,9 +5,19 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from reid_layers.matching.projection import (
+    Groups,
+    Metric,
+    centre_of,
+    is_cosine,
+    project,
+    transformed,
+)
+from reid_layers.ops.memory import empty
 from reid_layers.ops.products import dot_rows
 
 # A CPU tile stays in the cache between the product and the kernel that reads it.
@@ -33,64 +43,70 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
     return spans(rows, max(LEAST_ROWS, BLOCK_ELEMENTS // columns))
 
 
-def _cached_rows(vectors: Tensor) -> int:
-    return 1 + (TILE**2 // 4 if vectors.is_cpu else BLOCK_ELEMENTS) // vectors.shape[1]
-
-
-def _in_range(sides: list[Tensor]) -> list[Tensor]:
-    """Copies whose squares neither overflow nor vanish. A power of two rounds nothing."""
-    largest = max(abs(float(end)) for side in sides for end in side.aminmax())
+def _scale_into_range(*sides: Tensor) -> float:
+    """A factor under which squares neither overflow nor vanish. A power of two rounds nothing."""
+    largest = max(abs(end.item()) for side in sides for end in side.aminmax())
     least_normal = torch.finfo(sides[0].dtype).tiny
-    exponent = math.frexp(min(max(largest, least_normal), 0.25 / least_normal))[1]
-    return [side * 2.0**-exponent for side in sides]
+    return 2.0 ** -math.frexp(min(max(largest, least_normal), 0.25 / least_normal))[1]
 
 
 class Distances:
-    """Squared Euclidean distances, up to one factor, from queries to a gallery.
+    """Squared Euclidean distances, up to one factor, from queries to the rows `kept` of a gallery.
 
     Every metric is Euclidean once its rows are projected: on unit vectors, that is 2 - 2 cos.
-    Those are overwritten. Only an indefinite matrix has no projection, and is given as `form`.
+    Only an indefinite matrix has no projection, and is given as `form`.
     """
 
     def __init__(
-        self, query: Tensor, gallery: Tensor, *, unit: bool, form: Tensor | None = None
+        self,
+        query: Tensor,
+        gallery: Tensor,
+        metric: Metric,
+        pooled: Groups | None,
+        kept: np.ndarray,
+        form: Tensor | None = None,
     ) -> None:
-        dtype = torch.promote_types(query.dtype, gallery.dtype)
-        sides = [side.to(dtype).contiguous() for side in (query, gallery)]
-        self.query, self.gallery = sides if unit else _in_range(sides)
-        # Centring keeps a large mean from swamping the distances. Unlike a mean, a median rounds
-        # nothing in quantised embeddings, so their ties stay ties.
-        centre = self.gallery[:: 1 + len(gallery) // 7].cpu().median(0).values.to(gallery.device)
-        self.query -= centre
-        self.gallery -= centre
-        self.form = None if form is None else (form + form.T).to(self.gallery) / 2
-
-    def _weighed(self, vectors: Tensor) -> Tensor:
-        return vectors if self.form is None else dot_rows(vectors, self.form)
-
-    def _norms(self, vectors: Tensor) -> Tensor:
-        pieces = vectors.split(_cached_rows(vectors))
-        return torch.cat([(piece * self._weighed(piece)).sum(1) for piece in pieces])
+        query, gallery = (
+            transformed("query", query, metric),
+            transformed("gallery", gallery, metric),
+        )
+        if query.dtype != gallery.dtype:
+            query, gallery = query.double(), gallery.double()
+        unit = is_cosine(metric)
+        scale = 1.0 if unit else _scale_into_range(query, gallery)
+        centre = centre_of("gallery", gallery, kept, unit=unit, scale=scale)
+        self.query, self.query_norms = project(
+            "query", query, pooled, unit=unit, scale=scale, centre=centre
+        )
+        self.gallery, self.norms = project(
+            "gallery", gallery, Groups(kept), unit=unit, scale=scale, centre=centre
+        )
+        if form is not None:
+            form = (form + form.T).to(gallery) / 2
+            pieces = self.gallery.split(1 + BLOCK_ELEMENTS // len(form))
+            self.norms = torch.cat([dot_rows(x, form).mul_(x).sum(1) for x in pieces])
+            self.query = dot_rows(self.query, form)
 
     def query_blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        """Yields some queries' distances to the whole gallery. Each block overwrites the last."""
-        gallery, norms = self.gallery, self._norms(self.gallery)
-        blocks = row_blocks(len(self.query), len(gallery))
-        columns = spans(len(gallery), 2 * TILE if gallery.is_cpu else len(gallery))
-        buffer = gallery.new_empty(math.ceil(len(self.query) / len(blocks)), len(gallery))
+        """Yields some queries' distances to the whole gallery. Each block overwrites the last.
+
+        They lack the query's own entry of `query_norms`, which changes no order.
+        """
+        count, size = self.query.shape[0], self.gallery.shape[0]
+        blocks = row_blocks(count, size)
+        buffer = empty(self.gallery, math.ceil(count / len(blocks)), size)
         for rows in blocks:
-            query = self.query[rows]
-            block, left, own = buffer[: len(query)], -2 * self._weighed(query), self._norms(query)
-            for span in columns:
-                tile = dot_rows(left, gallery[span], norms[span])
-                torch.add(tile, own[:, None], out=block[:, span])
-            yield rows, block
+            block = buffer[: rows.stop - rows.start]
+            yield (
+                rows,
+                torch.addmm(self.norms, self.query[rows], self.gallery.T, alpha=-2, out=block),
+            )
 
     def among_all(self) -> "AllPairs":
         points = torch.cat([self.query, self.gallery])
         # The two parts become views, so that the embeddings are held once.
         self.query, self.gallery = points.tensor_split([len(self.query)])
-        return AllPairs(points, self._norms(points))
+        return AllPairs(points, torch.cat([self.query_norms, self.norms]))
 
 
 class AllPairs(NamedTuple):
@@ -106,7 +122,8 @@ class AllPairs(NamedTuple):
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """The distance from each first[i] to second[i]."""
         distances = self.points.new_empty(len(first))
-        for span in spans(len(first), _cached_rows(self.points)):
+        at_once = TILE**2 // 4 if self.points.is_cpu else BLOCK_ELEMENTS
+        for span in spans(len(first), 1 + at_once // self.points.shape[1]):
             gaps = self.points.index_select(0, first[span])
             gaps -= self.points.index_select(0, second[span])
             distances[span] = gaps.square_().sum(1)

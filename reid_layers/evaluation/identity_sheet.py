@@ -6,8 +6,8 @@ import numpy as np
 
 from reid_layers.evaluation.sheet import MAX_TILES, RIGHT, WRONG, Tile, save_sheet
 from reid_layers.files import PathLike
-from reid_layers.matching.inputs import ArrayLike, as_array, as_ids
-from reid_layers.matching.quality import UNKNOWN, commonest_labels, label_codes
+from reid_layers.matching.inputs import UNKNOWN, ArrayLike, as_array, as_ids
+from reid_layers.matching.quality import commonest_labels, label_codes
 
 
 def save_identity_sheet(

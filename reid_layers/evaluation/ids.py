@@ -5,35 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from reid_layers.matching.quality import UNKNOWN, label_codes
-
 
 def _is_text(ids: np.ndarray) -> bool:
-    return ids.dtype.kind in "UST"
-
-
-def is_junk(labels: np.ndarray) -> np.ndarray:
-    """Market-1501 labels an image that should count neither way -1. Empty text is the same."""
-    readable = np.char.decode(labels, "latin-1") if labels.dtype.kind == "S" else labels
-    return label_codes(readable, len(labels)) == UNKNOWN
+    return ids.dtype.kind in "UT"
 
 
 def shared_codes(name: str, query: np.ndarray, gallery: np.ndarray) -> list[np.ndarray]:
-    """The query's and the gallery's ids in one numbering from 0."""
+    """The query's and the gallery's ids as int32, equal where they were equal."""
     if _is_text(query) != _is_text(gallery):
         raise ValueError(
             f"query_{name} and gallery_{name} must both be integers or both be text, "
             f"got {query[:1].tolist()[0]!r} and {gallery[:1].tolist()[0]!r}"
         )
     if not _is_text(query):
-        query, gallery = query.astype(np.int64), gallery.astype(np.int64)
-    codes = np.unique(np.concatenate([query, gallery]), return_inverse=True)[1]
-    return np.split(codes.astype(np.int32), [len(query)])
+        query, gallery = (ids.astype(np.int64, copy=False) for ids in (query, gallery))
+    ids = np.concatenate([query, gallery])
+    if _is_text(ids) or np.count_nonzero((codes := ids.astype(np.int32)) != ids):
+        codes = np.unique(ids, return_inverse=True)[1].astype(np.int32)
+    return [codes[: len(query)], codes[len(query) :]]
 
 
 def observations(labels: np.ndarray, cameras: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Groups rows by their codes of person and camera: each group's first row, each row's group."""
-    keys = labels.astype(np.int64) * (int(cameras.max()) + 1) + cameras
+    keys = (labels.astype(np.int64) << 32) + cameras
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 

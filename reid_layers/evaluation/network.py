@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,26 @@ import torch
 from torch import Tensor
 
 from reid_layers.evaluation.distances import row_blocks
-from reid_layers.evaluation.ids import is_junk, observations, seeded
+from reid_layers.evaluation.ids import observations, seeded
 from reid_layers.matching import match
-from reid_layers.matching.inputs import ArrayLike, as_ids, as_matrix, check_limit
-from reid_layers.matching.scoring import Metric, Points, as_points, is_cosine, pool, project
+from reid_layers.matching.inputs import (
+    ArrayLike,
+    as_codes,
+    as_ids,
+    as_matrix,
+    check_limit,
+    is_unknown,
+)
+from reid_layers.matching.projection import Groups, Metric, is_cosine, project, transformed
+from reid_layers.matching.scoring import Points, as_points
 from reid_layers.ops.consistent_association import MAX_ENTRIES, consistent_association
+from reid_layers.ops.products import dot_rows
 
 SOLVERS = ("discrete", "relaxed", "nearest")
 MAX_CAMERAS = 1000
 
-# For each ordered pair of cameras (a, b): which of b's people each of a's is taken for, or -1.
-Choices = dict[tuple[int, int], np.ndarray]
+# For each camera: which of its people each observation of the network is taken for.
+Choices = Iterator[np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -103,70 +113,69 @@ def evaluate_network(
         raise ValueError(f"threshold is for the discrete solver, got solver={solver!r}")
     if relaxed_options and solver != "relaxed":
         raise ValueError(f"solver={solver!r} takes no option {next(iter(relaxed_options))!r}")
-    vectors = project("embeddings", as_matrix("embeddings", embeddings), metric)
+    unit = is_cosine(metric)
+    vectors = transformed("embeddings", as_matrix("embeddings", embeddings), metric)
     labels = as_ids("labels", labels, len(vectors))
-    kept = np.flatnonzero(~is_junk(labels))
-    people = np.unique(labels[kept], return_inverse=True)[1]
+    kept = np.flatnonzero(~is_unknown(labels))
+    people = as_codes("labels", labels[kept], len(kept))
     names, views = np.unique(as_ids("cameras", cameras, len(vectors))[kept], return_inverse=True)
     check_limit("cameras", len(names), MAX_CAMERAS, "cameras")
     if len(kept) == 0 or len(observations(people, views)[0]) == people.max() + 1:
         raise ValueError("labels must have a person in two cameras, but no one is")
 
     rows, groups = _observe(people, views, seed)
-    vectors = (
-        pool("embeddings", vectors[kept], groups, metric)[groups[rows]]
-        if multi_query
-        else vectors[kept[rows]]
-    )
-    people, views = people[rows], views[rows]
-    members = [np.flatnonzero(views == view) for view in range(len(names))]
-    complete = is_complete(people, views)
-    if solver == "discrete":
-        identities = _identities(vectors, views, metric, threshold, complete)
-        choices = {
-            (a, b): _find(identities[members[a]], identities[members[b]])
-            for a, b in _pairs(members)
-        }
+    if multi_query:
+        members, starts = Groups.of(groups)
+        vectors = project("embeddings", vectors, Groups(kept[members], starts), unit=unit).vectors
     else:
-        points = as_points("embeddings", vectors, metric)
-        by_camera = [points.take(rows) for rows in members]
+        # Rows that are not drawn are checked too, so that no seed hides a bad one.
+        vectors = project("embeddings", vectors, unit=unit).vectors
+    observed = Groups(groups[rows] if multi_query else kept[rows])
+    people, views, space = people[rows], views[rows], "cosine" if unit else "euclidean"
+    complete = len(people) == (people.max() + 1) * len(names)
+    seats = [slice(*ends) for ends in itertools.pairwise(np.append(0, np.bincount(views).cumsum()))]
+    if solver == "discrete":
+        identities = _identities(vectors[observed.members], views, space, threshold, complete)
+        rightly = _shared_with(observations(people, identities)[1], seats)
+    else:
+        points = as_points("embeddings", vectors, space, observed)
         choices = (
-            _nearest(by_camera)
+            _nearest(points, seats)
             if solver == "nearest"
-            else _relaxed(by_camera, metric, {"partial": not complete, **relaxed_options})
+            else _relaxed(points, seats, unit, {"partial": not complete, **relaxed_options})
         )
-    correct, counts = np.zeros((2, len(names), len(names)), np.int64)
-    for (a, b), chosen in choices.items():
-        truth = _find(people[members[a]], people[members[b]])
-        correct[a, b], counts[a, b] = np.sum((chosen == truth) & (truth >= 0)), np.sum(truth >= 0)
-    return NetworkAccuracy(names.tolist(), torch.from_numpy(correct), torch.from_numpy(counts))
+        rightly = (people[x][chosen] == people for x, chosen in zip(seats, choices, strict=True))
+
+    def by_pair(columns: Iterable[np.ndarray]) -> Tensor:
+        table = np.column_stack([np.bincount(views[x], minlength=len(names)) for x in columns])
+        return torch.from_numpy(table).fill_diagonal_(0)
+
+    return NetworkAccuracy(names.tolist(), by_pair(rightly), by_pair(_shared_with(people, seats)))
 
 
 def is_complete(labels: np.ndarray, cameras: np.ndarray) -> bool:
     """Whether everyone is in every camera."""
-    kept = ~is_junk(labels)
+    kept = ~is_unknown(labels)
     people, views = labels[kept].tolist(), cameras[kept].tolist()
     return len(set(zip(people, views, strict=True))) == len(set(people)) * len(set(views))
 
 
 def _observe(people: np.ndarray, views: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """One random row of each person in each camera, and every row's group."""
+    """One random row of each person in each camera, camera after camera; and every row's group."""
     random = seeded(seed)
     shuffled = random.permutation(len(people))
     drawn = shuffled[observations(people[shuffled], views[shuffled])[0]]
     # In the order of their labels, a solver's way of breaking ties would give the answer away.
-    return random.permutation(drawn), observations(people, views)[1]
+    drawn = random.permutation(drawn)
+    return drawn[np.argsort(views[drawn], kind="stable")], observations(people, views)[1]
 
 
-def _pairs(cameras: list[Any]) -> list[tuple[int, int]]:
-    return list(itertools.permutations(range(len(cameras)), 2))
-
-
-def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Where each wanted value is among some distinct ones, or -1."""
-    order = among.argsort()
-    places = order[among.searchsorted(wanted, sorter=order) % len(among)]
-    return np.where(among[places] == wanted, places, -1)
+def _shared_with(codes: np.ndarray, seats: list[slice]) -> Iterator[np.ndarray]:
+    """For each camera, which observations have a code that one of that camera's has."""
+    for own in seats:
+        present = np.zeros(len(codes), bool)
+        present[codes[own]] = True
+        yield present[codes]
 
 
 def _identities(
@@ -177,35 +186,33 @@ def _identities(
             "not everyone is in every camera, so the discrete solver needs a threshold: get one "
             "from calibrate_threshold on other people, or choose the relaxed or nearest solver"
         )
-    found = match(
-        vectors,
-        views,
-        threshold=threshold,
-        complete=threshold is None,
-        metric="cosine" if is_cosine(metric) else "euclidean",
-    )
+    found = match(vectors, views, threshold=threshold, complete=threshold is None, metric=metric)
     return found.identities.cpu().numpy()
 
 
-def _nearest(by_camera: list[Points]) -> Choices:
-    def choose(probes: Points, others: Points) -> np.ndarray:
-        blocks = row_blocks(len(probes.vectors), len(others.vectors))
-        return torch.cat([probes.take(x).scores(others).argmax(1) for x in blocks]).cpu().numpy()
+def _nearest(points: Points, seats: list[slice]) -> Choices:
+    for own in seats:
+        vectors, offsets = points.take(own)
+        chosen = np.zeros(len(points.vectors), np.int64)
+        for others in (slice(own.start), slice(own.stop, None)):
+            probes = points.vectors[others]
+            for rows in row_blocks(len(probes), len(vectors)):
+                scores = dot_rows(probes[rows], vectors, offsets)
+                # NumPy's is vectorised, and torch's is not.
+                best = scores.numpy().argmax(1) if scores.is_cpu else scores.argmax(1).cpu()
+                chosen[others][rows] = best
+        yield chosen
 
-    return {(a, b): choose(by_camera[a], by_camera[b]) for a, b in _pairs(by_camera)}
 
-
-def _relaxed(by_camera: list[Points], metric: Metric, options: dict[str, Any]) -> Choices:
-    sizes = [len(points.vectors) for points in by_camera]
+def _relaxed(points: Points, seats: list[slice], unit: bool, options: dict[str, Any]) -> Choices:
+    sizes = [int(own.stop - own.start) for own in seats]
     shape = len(sizes), len(sizes), max(sizes), max(sizes)
     check_limit("the relaxed solver's input", math.prod(shape), MAX_ENTRIES, "scores")
-    scores = by_camera[0].vectors.new_zeros(shape)
+    scores, by_camera = points.vectors.new_zeros(shape), list(map(points.take, seats))
     for a, b in itertools.combinations(range(len(sizes)), 2):
         scores[a, b, : sizes[a], : sizes[b]] = by_camera[a].scores(by_camera[b])
-    if is_cosine(metric):
-        similarity = scores.add_(1).div_(2)
-    else:
-        similarity = scores.div_(float(-scores.min()) or 1).add_(1)
+    similarity = scores.add_(1).div_(2) if unit else scores.div_(float(-scores.min()) or 1).add_(1)
     counts = torch.tensor(sizes, device=scores.device)
-    found = consistent_association(similarity.clamp_(0, 1), counts, **options).cpu()
-    return {(a, b): found[a, b, : sizes[a], : sizes[b]].argmax(1).numpy() for a, b in _pairs(sizes)}
+    found = consistent_association(similarity.clamp_(0, 1), counts, **options).cpu().numpy()
+    for b, size in enumerate(sizes):
+        yield np.concatenate([found[a, b, :n, :size].argmax(1) for a, n in enumerate(sizes)])

@@ -4,12 +4,10 @@ import dataclasses
 import sys
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from reid_layers.evaluation.ids import as_count
 
-AVERAGE_PRECISIONS = ("torchreid", "trapezoid")
 REPORTED_RANKS = (1, 5, 10, 20)
 REPORTED_CMC = 100
 
@@ -60,19 +58,3 @@ class Ranking:
             f"Ranking(rank_1={self.rank(1):.4f}, mean_ap={self.mean_ap:.4f}, "
             f"mean_inp={self.mean_inp:.4f}, queries={self.queries}, skipped={self.skipped})"
         )
-
-
-def query_scores(ranks: Tensor, average_precision: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Each query's first rank, AP and INP, from its matches' ascending ranks, padded with 0."""
-    found = ranks > 0
-    matches = found.sum(1).double()
-    hits = torch.arange(1, ranks.shape[1] + 1, dtype=torch.float64, device=ranks.device)
-    precisions = hits / ranks
-    if average_precision == "trapezoid":
-        precisions = (precisions + torch.where(ranks > 1, (hits - 1) / (ranks - 1), 1)) / 2
-    return ranks[:, 0].clone(), precisions.where(found, 0).sum(1) / matches, matches / ranks.amax(1)
-
-
-def cumulative_matches(first_ranks: Tensor, gallery_size: int) -> Tensor:
-    reached = first_ranks.bincount(minlength=gallery_size + 1)[1:].cumsum(0).double()
-    return reached / reached[-1]

@@ -46,9 +46,9 @@ class Reranking:
 
 
 def reranked_blocks(distances: Distances, settings: Reranking) -> Iterator[tuple[slice, Tensor]]:
-    """As `Distances.query_blocks`, with the re-ranked distances less `1 - original_weight`.
+    """In blocks as `Distances.query_blocks` has them, the re-ranked distances.
 
-    Adding that constant would change no order, and would round small distances into ties.
+    They lack `1 - original_weight`, which changes no order, and would round small ones into ties.
     """
     queries, size = len(distances.query), len(distances.query) + len(distances.gallery)
     check_limit("re-ranking", size, MAX_IMAGES, "images")
@@ -60,6 +60,7 @@ def reranked_blocks(distances: Distances, settings: Reranking) -> Iterator[tuple
     by_column = _as_tensors(encodings[queries:].tocsc())
     root = settings.original_weight**0.5
     for rows, block in distances.query_blocks():
+        block.add_(distances.query_norms[rows, None])
         block.mul_(root * scales[rows, None]).clamp_(0, root).square_()
         on_host = block if has_kernels(block) else torch.zeros_like(block, device="cpu")
         native.HOST.subtract_jaccard(

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reid_layers.evaluation.ids import is_junk, seeded
-from reid_layers.matching.inputs import ArrayLike, as_array, as_codes, as_ids
+from reid_layers.evaluation.ids import seeded
+from reid_layers.matching.inputs import ArrayLike, as_array, as_codes, as_ids, is_unknown
 
 
 class Split(NamedTuple):
@@ -35,7 +35,7 @@ def prid2011_split(labels: ArrayLike, cameras: ArrayLike, *, seed: int = 0) -> S
     views = as_codes("cameras", cameras, len(labels))
     if views.max(initial=-1) != 1:
         raise ValueError(f"cameras must name exactly two cameras, got {views.max(initial=-1) + 1}")
-    first, second = ((views == view) & ~is_junk(labels) for view in (0, 1))
+    first, second = ((views == view) & ~is_unknown(labels) for view in (0, 1))
     paired = np.intersect1d(labels[first], labels[second])
     if len(paired) < 2:
         raise ValueError(f"labels must have two or more people in both cameras, got {len(paired)}")

@@ -1,14 +1,17 @@
 """Finds a threshold from labelled people."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
 from reid_layers.matching.identities import observed_points, read_embeddings
-from reid_layers.matching.inputs import ArrayLike
+from reid_layers.matching.inputs import UNKNOWN, ArrayLike
 from reid_layers.matching.observations import observe
-from reid_layers.matching.quality import UNKNOWN, observed_labels, quality_of
-from reid_layers.matching.scoring import Metric, Points
-from reid_layers.matching.search import pairs_within, search_points
+from reid_layers.matching.projection import Metric
+from reid_layers.matching.quality import observed_labels, quality_of
+from reid_layers.matching.scoring import Points
+from reid_layers.matching.search import search_points
 
 MAX_SAMPLE = 20_000
 SAMPLED_PAIRS = 2_000
@@ -24,6 +27,17 @@ def _sample(people: np.ndarray, cameras: np.ndarray, random: np.random.Generator
     rank = random.permutation(people.max(initial=0) + 1)
     seats = rank[people[shuffled]] * len(cameras) + cameras[shuffled]
     return np.sort(shuffled[np.unique(seats, return_index=True)[1][:MAX_SAMPLE]])
+
+
+def _pairs_within(codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Every pair of indices that share a code, once, in batches."""
+    order = np.argsort(codes, kind="stable")
+    grouped = codes[order]
+    firsts, gap = np.arange(len(order)), 1
+    while len(firsts := firsts[firsts + gap < len(order)]):
+        firsts = firsts[grouped[firsts] == grouped[firsts + gap]]
+        yield order[firsts], order[firsts + gap]
+        gap += 1
 
 
 def _score_quantile(points: Points, pairs: np.ndarray, share: float) -> float:
@@ -59,7 +73,7 @@ def calibrate_threshold(
         raise ValueError("labels must name at least two people, and put one in several cameras")
     points = observed_points(matrix, everything, metric).take(chosen)
 
-    same = random.permutation(np.hstack([np.stack(pair) for pair in pairs_within(people)]), axis=1)
+    same = random.permutation(np.hstack([np.stack(pair) for pair in _pairs_within(people)]), axis=1)
     drawn = random.integers(len(people), size=(2, 4 * SAMPLED_PAIRS))
     different = drawn[:, people[drawn[0]] != people[drawn[1]]]
     low, high = _score_quantile(points, different, 0.5), _score_quantile(points, same, 0.9)

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from reid_layers import native
-from reid_layers.matching import scoring, search
+from reid_layers.matching import search
 from reid_layers.matching.inputs import ArrayLike, as_finite, as_matrix, check_limit, widened
 from reid_layers.matching.observations import Observations, observe
-from reid_layers.matching.scoring import Metric, Points
+from reid_layers.matching.projection import Groups, Metric
+from reid_layers.matching.scoring import Points, as_points
 
 MAX_ROWS = 20_000_000
 MAX_WIDTH = 131_072
@@ -64,11 +65,10 @@ def _check_complete(observations: Observations) -> None:
 
 
 def _result(identities: np.ndarray, objective: float, like: ArrayLike) -> Matching:
-    _, first, codes = np.unique(identities, return_index=True, return_inverse=True)
-    numbered = first.argsort().argsort()[codes]
+    native.HOST.number_by_appearance(identities)
     if isinstance(like, torch.Tensor):
-        return Matching(torch.from_numpy(numbered).to(like.device), objective)
-    return Matching(numbered, objective)
+        return Matching(torch.from_numpy(identities).to(like.device), objective)
+    return Matching(identities, objective)
 
 
 def read_embeddings(embeddings: ArrayLike) -> torch.Tensor:
@@ -80,12 +80,8 @@ def read_embeddings(embeddings: ArrayLike) -> torch.Tensor:
 def observed_points(matrix: torch.Tensor, observations: Observations, metric: Metric) -> Points:
     """One point for each observation, in their order."""
     check_limit("embeddings", observations.size, MAX_OBSERVATIONS, "observations")
-    vectors = scoring.project("embeddings", matrix, metric)
-    if observations.pooled:
-        vectors = scoring.pool("embeddings", vectors, observations.of_row, metric)
-    else:
-        vectors = vectors.index_select(0, torch.from_numpy(observations.rows).to(vectors.device))
-    return scoring.as_points("embeddings", vectors, metric)
+    groups = Groups.of(observations.of_row) if observations.pooled else Groups(observations.rows)
+    return as_points("embeddings", matrix, metric, groups)
 
 
 def match(
@@ -138,7 +134,7 @@ def match(
         found = search.search_scores(scores, order, observations, None, math.inf, effort, report)
     else:
         found = search.search_points(points, observations, threshold, effort, report)
-    objective = search.total_of_points(points, found, threshold or 0.0)
+    objective = search.total_within(points.vectors.cpu(), points.offsets.cpu(), found, threshold)
     report(1.0)
     return _result(found[observations.of_row], objective, embeddings)
 
@@ -175,7 +171,7 @@ def match_scores(
     found = search.search_scores(
         matrix, observations.rows, observations, threshold, tolerance, effort, report
     )[observations.of_row]
-    objective = search.total_of_scores(matrix, found, threshold or 0.0)
+    objective = search.total_within(matrix, None, found, threshold)
     if objective == -math.inf:
         raise ValueError(
             "found no complete matching that avoids the -inf pairs of scores; give a threshold"

@@ -8,12 +8,13 @@ import torch
 
 # A tensor on any device, a NumPy array or nested lists.
 ArrayLike = Any
+# The label of someone who is not known. Market-1501 gives it to images that count neither way.
+UNKNOWN = -1
 
 
 def as_array(name: str, values: ArrayLike) -> np.ndarray:
     if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     try:
         return np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -38,12 +39,12 @@ def as_matrix(name: str, values: ArrayLike, max_rows: float = math.inf) -> torch
         values = values.reshape(0, 0)
     if values.ndim != 2:
         raise ValueError(f"{name} must have two axes, got shape {tuple(values.shape)}")
-    return values.detach()
+    return values.detach() if values.requires_grad else values
 
 
 def widened(values: torch.Tensor) -> torch.Tensor:
     """Float64 stays; everything else becomes float32."""
-    return values if values.dtype == torch.float64 else values.float()
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
 
 
 def as_ids(name: str, values: ArrayLike, length: int) -> np.ndarray:
@@ -65,9 +66,20 @@ def as_ids(name: str, values: ArrayLike, length: int) -> np.ndarray:
     return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
 
 
+def is_unknown(labels: np.ndarray) -> np.ndarray:
+    """Which of `as_ids`' labels are UNKNOWN, as a number or as text, or are empty."""
+    if labels.dtype.kind in "UT":
+        return (labels == str(UNKNOWN)) | (labels == "")
+    return labels == UNKNOWN
+
+
 def as_codes(name: str, values: ArrayLike, length: int) -> np.ndarray:
     """Ids renumbered from 0, in their sorted order."""
-    return np.unique(as_ids(name, values, length), return_inverse=True)[1]
+    ids = as_ids(name, values, length)
+    # Counting small numbers is several times quicker than sorting them.
+    if ids.dtype == np.int64 and length and ids.view(np.uint64).max() < 4 * length + 256:
+        return (np.bincount(ids).astype(bool).cumsum() - 1)[ids]
+    return np.unique(ids, return_inverse=True)[1]
 
 
 def as_finite(name: str, value: Any) -> float:

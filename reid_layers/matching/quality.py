@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reid_layers.matching.inputs import ArrayLike, as_array, as_codes, as_ids
+from reid_layers.matching.inputs import UNKNOWN, ArrayLike, as_array, as_codes, as_ids, is_unknown
 from reid_layers.matching.observations import Observations, observe
-
-UNKNOWN = -1
 
 
 class MatchQuality(NamedTuple):
@@ -42,8 +40,7 @@ def cross_camera_pairs(groups: np.ndarray, cameras: np.ndarray) -> int:
 def label_codes(labels: ArrayLike, rows: int) -> np.ndarray:
     """Codes from 0, and UNKNOWN for a label of -1 or of empty text."""
     ids = as_ids("labels", labels, rows)
-    unknown = np.isin(ids, ["-1", ""]) if ids.dtype.kind in "UT" else ids == UNKNOWN
-    return np.where(unknown, UNKNOWN, np.unique(ids, return_inverse=True)[1])
+    return np.where(is_unknown(ids), UNKNOWN, as_codes("labels", ids, rows))
 
 
 def commonest_labels(codes: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:

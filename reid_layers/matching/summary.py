@@ -6,10 +6,11 @@ import numpy as np
 
 from reid_layers.matching.candidates import TILE
 from reid_layers.matching.identities import Matching, observed_points, read_embeddings
-from reid_layers.matching.inputs import ArrayLike, as_array
+from reid_layers.matching.inputs import UNKNOWN, ArrayLike, as_array
 from reid_layers.matching.observations import observe
-from reid_layers.matching.quality import UNKNOWN, observed_labels, quality_of
-from reid_layers.matching.scoring import Metric, Points
+from reid_layers.matching.projection import Metric
+from reid_layers.matching.quality import observed_labels, quality_of
+from reid_layers.matching.scoring import Points
 
 
 def _same_camera_pairs_above(points: Points, cameras: np.ndarray, threshold: float) -> int:

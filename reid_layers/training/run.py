@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from reid_layers.data.image_set import UNKNOWN, ImageSet
+from reid_layers.data.image_set import ImageSet
 from reid_layers.data.loading import ImageLoader, default_workers, prefetched
 from reid_layers.data.preprocessing import Augmentation
 from reid_layers.data.sources import load_images
 from reid_layers.files import PathLike
+from reid_layers.matching.inputs import is_unknown
 from reid_layers.training import calibration, checkpoints, devices, logs, processes
 from reid_layers.training.embedding import embed
 from reid_layers.training.model import MODEL_FILE, Model, initial_model, restored
@@ -159,7 +160,7 @@ def _labelled(images: ImageSet) -> ImageSet:
             "training needs to know who is who: give a CSV list with a person column, or say "
             "tracks_are_people (--tracks-are-people) if a track folder's name is the person's"
         )
-    images = images.subset(images.labels.astype(str) != str(UNKNOWN))
+    images = images.subset(~is_unknown(images.labels))
     if (people := len(np.unique(np.asarray(images.labels)))) < 2:
         raise ValueError(f"training needs images of two or more people, got {people}")
     return images

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from reid_layers import native
-from reid_layers.evaluation import distances, reranking, retrieval
+from reid_layers.evaluation import distances, reranking, task
 
 
 @pytest.fixture(params=[*native.INSTRUCTION_SETS, "plain torch", "cuda"])
@@ -18,7 +18,7 @@ def route(request, monkeypatch):
             pytest.skip("no GPU")
         return torch.device("cuda")
     if request.param == "plain torch":
-        for module in (reranking, retrieval):
+        for module in (reranking, task):
             monkeypatch.setattr(module, "has_kernels", lambda _: False)
     else:
         monkeypatch.setattr(native, "CPU", native.Kernels(getattr(native.module, request.param)))

@@ -3,9 +3,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <utility>
 #include <vector>
+
+#include "cpu/radix_sort.h"
 
 namespace reid {
 
@@ -59,21 +60,8 @@ class CandidateGraph {
 
   // Every pair once, best first. The graph keeps no copy.
   std::vector<Link> take_links() {
-    // A radix sort: positive floats order as their bits do.
-    constexpr int kBits = 11, kMask = (1 << kBits) - 1;
-    std::vector<Link> links = std::move(links_), sorted(links.size());
-    for (int shift = 0; shift < 32; shift += kBits) {
-      auto digit = [shift](const Link& link) {
-        uint32_t bits;
-        std::memcpy(&bits, &link.gain, sizeof bits);
-        return ~bits >> shift & kMask;
-      };
-      std::vector<int> next(kMask + 2);
-      for (const Link& link : links) ++next[digit(link) + 1];
-      for (int d = 0; d <= kMask; ++d) next[d + 1] += next[d];
-      for (const Link& link : links) sorted[next[digit(link)]++] = link;
-      links.swap(sorted);
-    }
+    std::vector<Link> links = std::move(links_), spare;
+    radix_sort(links, spare, [](const Link& link) { return ~ordered_bits(link.gain); });
     return links;
   }
 

@@ -24,7 +24,6 @@ class Crossover {
   void add_theirs(int identity, double value) { advantage_[region(count_ + identity)] += value; }
 
   // By how much their partition wins in an identity's region.
-  double lead_over_ours(int identity) { return advantage_[region(identity)]; }
   double lead_of_theirs(int identity) { return advantage_[region(count_ + identity)]; }
 
  private:

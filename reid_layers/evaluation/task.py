@@ -1,0 +1,92 @@
+"""Who the queries and the gallery show, and the scoring of their distances."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reid_layers import native
+from reid_layers.evaluation.distances import has_kernels
+from reid_layers.evaluation.ids import shared_codes
+from reid_layers.evaluation.ranking import Ranking
+from reid_layers.matching.inputs import ArrayLike, as_ids, is_unknown
+from reid_layers.reference import rank_matches as reference
+
+
+class Task(NamedTuple):
+    """Ids as int32 codes, and the caller's row for each query and each gallery image kept."""
+
+    query_labels: np.ndarray
+    gallery_labels: np.ndarray
+    query_cameras: np.ndarray
+    gallery_cameras: np.ndarray
+    query_rows: np.ndarray
+    gallery_rows: np.ndarray
+
+
+def read_task(
+    sizes: tuple[int, ...],
+    query_labels: ArrayLike,
+    gallery_labels: ArrayLike,
+    query_cameras: ArrayLike,
+    gallery_cameras: ArrayLike,
+) -> Task:
+    query_labels = as_ids("query_labels", query_labels, sizes[0])
+    gallery_labels = as_ids("gallery_labels", gallery_labels, sizes[1])
+    query_cameras = as_ids("query_cameras", query_cameras, sizes[0])
+    gallery_cameras = as_ids("gallery_cameras", gallery_cameras, sizes[1])
+    (kept,) = (~is_unknown(gallery_labels)).nonzero()
+    labels = shared_codes("labels", query_labels, gallery_labels)
+    cameras = shared_codes("cameras", query_cameras, gallery_cameras)
+    task = Task(labels[0], labels[1], cameras[0], cameras[1], np.arange(sizes[0]), kept)
+    if len(kept) < sizes[1]:
+        task = task._replace(gallery_labels=labels[1][kept], gallery_cameras=cameras[1][kept])
+    if not len(kept):
+        _refuse_matchless(task)
+    return task
+
+
+def _refuse_matchless(task: Task) -> NoReturn:
+    cause = (
+        "each query's person is in the gallery only under the query's own camera"
+        if np.isin(task.query_labels, task.gallery_labels).any()
+        else "query_labels and gallery_labels share no person"
+    )
+    raise ValueError(f"no query has a match to find: {cause}")
+
+
+def score(blocks: Iterable[tuple[slice, Tensor]], task: Task, trapezoid: bool, top: int) -> Ranking:
+    """`blocks` yields some queries, and their distances to the gallery images that are kept."""
+    labels, gallery_labels, cameras, gallery_cameras = task[:4]
+    scores, retrieved = np.empty((len(labels), 3)), np.full((len(labels), top), -1)
+    for rows, block in blocks:
+        ids = labels[rows], gallery_labels, cameras[rows], gallery_cameras
+        if has_kernels(block):
+            native.CPU.rank_matches(block, *ids, trapezoid, scores[rows], retrieved[rows])
+        else:
+            a, b, c, d = (torch.from_numpy(x).to(block.device) for x in ids)
+            found = reference.rank_matches(block, a, b, c, d, trapezoid, top)
+            scores[rows], retrieved[rows] = (x.numpy() for x in found)
+
+    first_ranks = scores[:, 0].astype(np.int64)
+    if first_ranks[row := first_ranks.argmin()] < 0:
+        raise ValueError(f"distances has NaN or infinity in row {row}")
+    reached = np.bincount(first_ranks, minlength=len(gallery_labels) + 1)[1:].cumsum()
+    if not reached[-1]:
+        _refuse_matchless(task)
+    _, mean_ap, mean_inp = (scores[first_ranks > 0].sum(0) / reached[-1]).tolist()
+    correct = retrieved >= 0
+    if top:
+        in_rows = np.where(correct, task.gallery_rows[retrieved], -1)
+        retrieved, correct = in_rows, correct & (gallery_labels[retrieved] == labels[:, None])
+    return Ranking(
+        torch.from_numpy(reached / reached[-1]),
+        mean_ap,
+        mean_inp,
+        *map(
+            torch.from_numpy,
+            (task.query_rows, first_ranks, scores[:, 1].copy(), retrieved, correct),
+        ),
+    )
