@@ -28,24 +28,54 @@ Kernels& registered(Target target) {
   return kernels[target];
 }
 
-Argument to_argument(py::handle value) {
-  if (value.is_none()) return Tensor{};
-  if (PyBool_Check(value.ptr())) return value.ptr() == Py_True;
-  if (PyIndex_Check(value.ptr())) return value.cast<int64_t>();
-  if (!PyCapsule_CheckExact(value.ptr())) return value.cast<double>();
-  // The capsule is only borrowed: it outlives the call, and then frees itself.
-  const void* described = PyCapsule_GetPointer(value.ptr(), "dltensor");
-  if (!described) throw py::error_already_set();
+// The start of DLPack's exchange table, through which a tensor describes itself without allocating.
+struct Exchange {
+  uint32_t major_version, minor_version;
+  const Exchange* older;
+  void* unused[3];
+  int (*describe)(void* object, void* dltensor);
+};
+
+const Exchange* exchange = nullptr;
+PyTypeObject* tensor_type = nullptr;
+
+void accept_tensors(py::handle type) {
+  const py::capsule table = type.attr("__dlpack_c_exchange_api__");
+  for (exchange = table.get_pointer<Exchange>(); exchange && exchange->major_version != 1;) {
+    exchange = exchange->older;
+  }
+  if (!exchange || !exchange->describe) throw py::import_error("this torch lacks DLPack 1.x");
+  tensor_type = reinterpret_cast<PyTypeObject*>(type.inc_ref().ptr());
+}
+
+// An array's description lives in a capsule, which has to outlive the call.
+Argument to_argument(py::handle value, std::vector<py::object>& capsules) {
+  PyObject* const object = value.ptr();
   Tensor tensor;
+  if (value.is_none()) return tensor;
+  if (PyBool_Check(object)) return object == Py_True;
+  if (PyLong_Check(object)) return value.cast<int64_t>();
+  if (PyFloat_Check(object)) return value.cast<double>();
+  if (tensor_type && PyObject_TypeCheck(object, tensor_type)) {
+    if (exchange->describe(object, &tensor)) throw py::error_already_set();
+    return tensor;
+  }
+  if (!py::hasattr(value, "__dlpack__")) {
+    return PyIndex_Check(object) ? Argument(value.cast<int64_t>()) : value.cast<double>();
+  }
+  capsules.push_back(value.attr("__dlpack__")());
+  const void* described = PyCapsule_GetPointer(capsules.back().ptr(), "dltensor");
+  if (!described) throw py::error_already_set();
   std::memcpy(static_cast<void*>(&tensor), described, sizeof tensor);
   return tensor;
 }
 
 void run(Kernel kernel, int threads, int device, uintptr_t stream, py::handle progress,
-         const py::list& values) {
+         const py::tuple& values) {
+  std::vector<py::object> capsules;
   std::vector<Argument> arguments;
   arguments.reserve(values.size());
-  for (py::handle value : values) arguments.push_back(to_argument(value));
+  for (py::handle value : values) arguments.push_back(to_argument(value, capsules));
   auto report = [progress](double fraction) {
     py::gil_scoped_acquire held;
     if (PyErr_CheckSignals()) throw py::error_already_set();
@@ -67,13 +97,14 @@ void bind(py::module_& parent, const char* name, Target target) {
   for (const auto& entry : kernels) {
     module.def(entry.first.c_str(),
                [kernel = entry.second](int threads, int device, uintptr_t stream,
-                                       py::handle progress, const py::list& values) {
+                                       py::handle progress, const py::tuple& values) {
                  run(kernel, threads, device, stream, progress, values);
                });
   }
 }
 
 void bind_all(py::module_& module) {
+  module.def("accept_tensors", accept_tensors);
   bind(module, "portable", Target::portable);
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {

@@ -8,8 +8,6 @@ from typing import Any
 
 # Torch comes first, so that the kernels share its OpenMP runtime.
 import torch
-from numpy import ndarray
-from torch.utils.dlpack import to_dlpack
 
 try:
     import _reid_layers_native as module
@@ -19,15 +17,11 @@ except ImportError as error:
         "Run `pip install .` in the checkout to build it."
     ) from error
 
+module.accept_tensors(torch.Tensor)
 Progress = Callable[[float], object]
 
 # Those that this processor runs, narrowest first.
 INSTRUCTION_SETS = [name for name in ("portable", "avx2", "avx512") if hasattr(module, name)]
-_SCALARS = frozenset({bool, int, float, type(None)})
-
-
-def _shared(value: Any) -> Any:
-    return to_dlpack(value) if isinstance(value, torch.Tensor) else value
 
 
 class Kernels:
@@ -44,16 +38,14 @@ class Kernels:
         kernel = getattr(self.module, name)
 
         def call(*arguments: Any, progress: Progress | None = None) -> None:
-            values = [
-                x if type(x) in _SCALARS else x.__dlpack__() if type(x) is ndarray else _shared(x)
-                for x in arguments
-            ]
             if self.on_gpu and (first := arguments[0]).is_cuda:
                 index = first.get_device()
                 with torch.cuda.device(index):
-                    kernel(1, index, torch.cuda.current_stream(index).cuda_stream, progress, values)
+                    kernel(
+                        1, index, torch.cuda.current_stream(index).cuda_stream, progress, arguments
+                    )
             else:
-                kernel(torch.get_num_threads(), 0, 0, progress, values)
+                kernel(torch.get_num_threads(), 0, 0, progress, arguments)
 
         setattr(self, name, call)
         return call

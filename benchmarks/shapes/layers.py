@@ -137,7 +137,7 @@ def _metric(count: int, others: int, width: int) -> Iterator[Case]:
         lambda: metric.pairwise(x, y),
         {"torch.cdist": lambda: torch.cdist(x @ factor.T, y @ factor.T).square()},
         4 * count * others + y.nbytes,
-        (count * others + min(count, others) * width) * width,
+        (count * others + (count + others) * width) * width,
     )
 
 

@@ -1,5 +1,5 @@
-// What surrounds the matrix products of the Mahalanobis triplet loss. With u = n - p, v = 2a - p -
-// n and S the symmetric part of M, the gap d(a, p) - d(a, n) is u'Sv.
+// What surrounds the matrix products of the Mahalanobis triplet loss.
+// With u = n - p, v = 2a - p - n and S the symmetric part of M, the gap d(a, p) - d(a, n) is u'Sv.
 #pragma once
 
 #include "common/triplet_hinge.h"
@@ -56,23 +56,26 @@ struct Differences {
   }
 };
 
-// Writes u and v for the listed rows, or for all, and notes in `slots` where each row went. Given
-// slopes, it multiplies v, and perhaps u, by the gradient that reaches the gap.
+// Writes v and then u for the listed rows, or for all, and notes in `slots` where each row went.
+// Given slopes, it multiplies v by the gradient that reaches the gap. If `swapped`, it multiplies
+// both, and u comes first.
 void triplet_differences(const Context& context, Tensor anchor, Tensor positive, Tensor negative,
-                         Tensor rows, Tensor slots, Tensor slopes, Tensor grad, bool scale_u,
-                         Tensor u, Tensor v) {
+                         Tensor rows, Tensor slots, Tensor slopes, Tensor grad, bool swapped,
+                         Tensor differences) {
+  const int64_t count = differences.size(0) / 2, width = differences.size(1);
   dispatch_float(anchor, [&](auto zero) {
     using T = decltype(zero);
-    for_rows(context, u.size(0), u.size(1),
+    T *first = differences.data<T>(), *second = first + count * width;
+    for_rows(context, count, width,
              Differences<T>{{anchor, positive, negative},
-                            u.size(1),
+                            width,
                             rows.data<int64_t>(),
                             slots.data<int64_t>(),
                             slopes_of<T>(slopes),
                             grad.data<T>(),
-                            scale_u,
-                            u.data<T>(),
-                            v.data<T>()});
+                            swapped,
+                            swapped ? first : second,
+                            swapped ? second : first});
   });
 }
 
@@ -109,15 +112,18 @@ struct Gaps {
   }
 };
 
-// The hinge on each gap: left . right, or u . v during the warm-up. `share` is 1 / B.
-void triplet_gaps(const Context& context, Tensor left, Tensor right, Tensor u, Tensor v,
-                  Tensor euclidean, double margin, double share, Tensor tallies, Tensor slopes) {
-  dispatch_float(left, [&](auto zero) {
+// The hinge on each gap, or on u . v during the warm-up. `differences` holds v and then u;
+// `products` holds Sv, or else Lv and then Lu. `share` is 1 / B.
+void triplet_gaps(const Context& context, Tensor differences, Tensor products, Tensor euclidean,
+                  double margin, double share, Tensor tallies, Tensor slopes) {
+  const int64_t count = tallies.size(0), width = differences.size(1);
+  dispatch_float(products, [&](auto zero) {
     using T = decltype(zero);
-    for_rows(context, u.size(0), u.size(1),
-             Gaps<T>{left.data<T>(), right.data<T>(), u.data<T>(), v.data<T>(), u.size(1),
-                     euclidean.data<bool>(), T(margin), T(share), tallies_of(tallies),
-                     slopes_of<T>(slopes)});
+    const T *v = differences.data<T>(), *u = v + count * width, *right = products.data<T>();
+    const T* left = products.size(0) > count ? right + count * width : u;
+    for_rows(context, count, width,
+             Gaps<T>{left, right, u, v, width, euclidean.data<bool>(), T(margin), T(share),
+                     tallies_of(tallies), slopes_of<T>(slopes)});
   });
 }
 
@@ -156,18 +162,19 @@ struct Gradients {
 };
 
 // The embeddings' gradients, from Sv and Su, which are the gap's derivatives by u and v.
+// `by_slot` holds the active rows' Su. Their Sv comes before it, unless `by_row` has every row's.
 void triplet_gradients(const Context& context, Tensor anchor, Tensor positive, Tensor negative,
-                       Tensor s_v, Tensor s_u, bool s_v_by_slot, Tensor slots, Tensor slopes,
-                       Tensor grad, Tensor euclidean, Tensor to_anchor, Tensor to_positive,
-                       Tensor to_negative) {
+                       Tensor by_slot, Tensor by_row, Tensor slots, Tensor slopes, Tensor grad,
+                       Tensor euclidean, Tensor to_anchor, Tensor to_positive, Tensor to_negative) {
   dispatch_float(anchor, [&](auto zero) {
     using T = decltype(zero);
+    const T* packed = by_slot.data<T>();
     for_rows(context, anchor.size(0), anchor.size(1),
              Gradients<T>{{anchor, positive, negative},
                           anchor.size(1),
-                          s_v.data<T>(),
-                          s_u.data<T>(),
-                          s_v_by_slot,
+                          by_row ? by_row.data<T>() : packed,
+                          by_row ? packed : packed + by_slot.numel() / 2,
+                          !by_row,
                           slots.data<int64_t>(),
                           slopes_of<T>(slopes),
                           grad.data<T>(),

@@ -23,6 +23,7 @@ class Solver {
   static constexpr int kPanel = kVectors * kWidth;
   // The shift of a padding row or column, which clips it to 0.
   static constexpr T kShut = 1e30;
+  static constexpr size_t kCached = 20'000 / sizeof(T);
 
  public:
   Solver(const Scheme<T>& scheme, int cameras, int n)
@@ -33,6 +34,7 @@ class Solver {
         panels_(ceil_div(groups_ * kRows, kPanel)),
         panel_size_(size_t(round_up(groups_ * kRows, kSquare)) * kPanel),
         line_(panels_ * kPanel),
+        cached_pairs_(std::max<size_t>(1, kCached / (panels_ * panel_size_))),
         h_(size_t(m_) * m_ * panels_ * panel_size_),
         proposals_(h_.size() / 2),
         pulls_(h_.size() / 2),
@@ -45,22 +47,13 @@ class Solver {
   void solve(const T* similarity, Counts counts, T* result, int threads, Report report) {
     begin(similarity, counts, threads);
     for (int iteration = 0; iteration < scheme_.iterations; ++iteration) {
-      if (threads > 1) {
-        parallel_for(threads, pairs_.size() * panels_, [&](int64_t task, int) {
-          FlushDenormals flushed;
-          propose(pairs_[task / panels_], task % panels_);
-        });
-        parallel_for(threads, pairs_.size(), [&](int64_t pair, int) {
-          FlushDenormals flushed;
-          settle(pairs_[pair]);
-        });
-      } else {
-        FlushDenormals flushed;
-        for (const Pair& pair : pairs_) {
-          for (int panel = 0; panel < panels_; ++panel) propose(pair, panel);
-        }
-        for (Pair& pair : pairs_) settle(pair);
-      }
+      const int64_t pairs = pairs_.size();
+      share(threads, pairs * panels_, [&](int64_t task, int64_t end) {
+        for (; task < end; ++task) propose(pairs_[task / panels_], task % panels_);
+      });
+      share(threads, pairs, [&](int64_t first, int64_t end) {
+        settle(pairs_.data() + first, pairs_.data() + end);
+      });
       if (std::none_of(pairs_.begin(), pairs_.end(), [](const Pair& p) { return p.moved; })) break;
       report();
     }
@@ -90,6 +83,15 @@ class Solver {
   T* line(Aligned<T>& lines, int a, int b) { return lines.data() + size_t(a * m_ + b) * line_; }
   // For each group of kRows rows and each panel, a bit for each column that is not all 0.
   uint32_t* nonzero(int a, int b) { return &nonzero_[size_t(a * m_ + b) * groups_ * panels_]; }
+
+  // Calls body(begin, end) on as many tasks at a time as stay in the cache.
+  template <class Body>
+  void share(int threads, int64_t tasks, Body body) {
+    parallel_ranges(threads, tasks, cached_pairs_, [&](int64_t begin, int64_t end, int) {
+      FlushDenormals flushed;
+      body(begin, end);
+    });
+  }
 
   // Calls body with the number of vectors that a panel needs, as a compile-time constant.
   template <int kMost = kVectors, class Body>
@@ -209,17 +211,23 @@ class Solver {
     }
   }
 
-  // Turns a pair's proposal into its next H.
-  void settle(Pair& pair) {
+  // Turns the pairs' proposals into their next H. Each stage waits for the last one's result, so
+  // small pairs take turns.
+  void settle(Pair* first, Pair* end) {
+    auto each = [&](auto stage) { std::for_each(first, end, stage); };
     if (scheme_.sweeps == 0) {
-      update_shifts(pair, [&](V, V sum, V) { return scheme_.shift_for(sum); });
-      return commit<false>(pair);
+      auto rule = [&](V, V sum, V) { return scheme_.shift_for(sum); };
+      each([&](Pair& pair) { update_shifts(pair, rule); });
+      return each([&](Pair& pair) { commit<false>(pair); });
     }
+    auto rule = [scheme = scheme_](V shift, V sum, V free) {
+      return scheme.refine(shift, sum, free);
+    };
     for (int sweep = 0; sweep < scheme_.sweeps; ++sweep) {
-      measure(pair);
-      update_shifts(pair, [&](V shift, V sum, V free) { return scheme_.refine(shift, sum, free); });
+      each([&](Pair& pair) { measure(pair); });
+      each([&](Pair& pair) { update_shifts(pair, rule); });
     }
-    commit<true>(pair);
+    each([&](Pair& pair) { commit<true>(pair); });
   }
 
   template <class Rule>
@@ -238,7 +246,6 @@ class Solver {
     const T *row_shifts = line(shifts_, pair.b, pair.a), *shifts = line(shifts_, pair.a, pair.b);
     T* __restrict row_sums = line(sums_, pair.b, pair.a), * __restrict row_free =
                                                               line(free_, pair.b, pair.a);
-    std::fill_n(row_sums, line_, 0), std::fill_n(row_free, line_, 0);
     for (int first = 0; first < pair.columns; first += kPanel) {
       with_vectors(pair.columns - first, [&](auto used) {
         constexpr int kUsed = used();
@@ -255,7 +262,9 @@ class Solver {
             row_sum = v ? row_sum + entry : entry,
             row_count = v ? row_count + unclipped : unclipped;
           }
-          add_lanes<T>(row_sum, row_count, row_sums[i], row_free[i]);
+          const auto [sum, count] = sum_lanes_of_both<T>(row_sum, row_count);
+          row_sums[i] = first ? row_sums[i] + sum : sum;
+          row_free[i] = first ? row_free[i] + count : count;
         }
         for (int v = 0; v < kUsed; ++v) {
           store(line(sums_, pair.a, pair.b) + first + v * kWidth, sums[v]);
@@ -329,7 +338,7 @@ class Solver {
 
   const Scheme<T> scheme_;
   const int m_, n_, groups_, panels_;
-  const size_t panel_size_, line_;
+  const size_t panel_size_, line_, cached_pairs_;
   Aligned<T> h_, proposals_, pulls_, shifts_, sums_, free_;
   std::vector<uint32_t> nonzero_;
   std::vector<Pair> pairs_;

@@ -58,24 +58,39 @@ struct Lanes {
 
   template <class T, class Term, class Combine>
   REID_SHARED T reduce(int64_t count, T start, Term term, Combine combine) const {
-    T partial[kCount];
-    for (T& value : partial) value = start;
+    constexpr int kFew = 8;
+    T few[kFew], total = start;
     int64_t first = 0;
-    for (; first + kCount <= count; first += kCount) {
+    if (count >= kFew) {
+      for (T& value : few) value = start;
+      if (count >= kCount) {
+        T many[kCount];
+        for (T& value : many) value = start;
+        first = accumulate(many, 0, count, term, combine);
+        for (int lane = 0; lane < kFew; ++lane) {
+          few[lane] = combine(combine(many[lane], many[lane + 2 * kFew]),
+                              combine(many[lane + kFew], many[lane + 3 * kFew]));
+        }
+      }
+      first = accumulate(few, first, count, term, combine);
+      for (int lane = 0; lane < kFew / 2; ++lane) few[lane] = combine(few[lane], few[lane + 4]);
+      total = combine(combine(few[0], few[2]), combine(few[1], few[3]));
+    }
+    for (; first < count; ++first) total = combine(total, term(first));
+    return total;
+  }
+
+  // Folds whole runs of terms into the partial results, and returns where they end.
+  template <class T, int Size, class Term, class Combine>
+  static REID_SHARED int64_t accumulate(T (&partial)[Size], int64_t first, int64_t count, Term term,
+                                        Combine combine) {
+    for (; first + Size <= count; first += Size) {
       REID_INDEPENDENT
-      for (int lane = 0; lane < kCount; ++lane) {
+      for (int lane = 0; lane < Size; ++lane) {
         partial[lane] = combine(partial[lane], term(first + lane));
       }
     }
-    for (int lane = 0; lane < count - first; ++lane) {
-      partial[lane] = combine(partial[lane], term(first + lane));
-    }
-    for (int half = kCount / 2; half > 0; half /= 2) {
-      for (int lane = 0; lane < half; ++lane) {
-        partial[lane] = combine(partial[lane], partial[lane + half]);
-      }
-    }
-    return partial[0];
+    return first;
   }
 
   template <class Test, class Body>

@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "common/kernel.h"
 
@@ -72,19 +73,18 @@ REID_SHARED T sum_lanes(Vector<T> value) {
   return fold_lanes<T>(value, [](auto a, auto b) { return a + b; });
 }
 
-// Adds the sums of two vectors' lanes to two totals, for little more than the cost of one.
+// The sums of two vectors' lanes, for little more than the cost of one.
 template <class T>
-REID_SHARED void add_lanes(Vector<T> a, Vector<T> b, T& total_a, T& total_b) {
+REID_SHARED std::pair<T, T> sum_lanes_of_both(Vector<T> a, Vector<T> b) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
   if constexpr (std::is_same_v<T, float>) {
     const __m256 mixed = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
     __m128 both = _mm256_castps256_ps128(mixed) + _mm256_extractf128_ps(mixed, 1);
     both += _mm_movehl_ps(both, both);
-    total_a += both[0], total_b += both[1];
-    return;
+    return {both[0], both[1]};
   }
 #endif
-  total_a += sum_lanes<T>(a), total_b += sum_lanes<T>(b);
+  return {sum_lanes<T>(a), sum_lanes<T>(b)};
 }
 
 template <class T>

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from reid_layers.caffe.engine import Engine, run_in_torch
 from reid_layers.caffe.folding import folded
 from reid_layers.caffe.net import Net, check_count
+from reid_layers.ops.library import is_recorded
 
 
 def _is_plain(x: Tensor) -> bool:
@@ -35,8 +36,7 @@ class InferenceNet(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Any:
         check_count(self.inputs, inputs)
-        is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
-        if not is_recorded and all(map(_is_plain, inputs)):
+        if not is_recorded() and all(map(_is_plain, inputs)):
             if self._engine is None:
                 self._engine = Engine(self.layers, self.program)
             return self._engine.run(*inputs)

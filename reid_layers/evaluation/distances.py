@@ -96,11 +96,10 @@ class Distances:
         blocks = row_blocks(count, size)
         buffer = empty(self.gallery, math.ceil(count / len(blocks)), size)
         for rows in blocks:
-            block = buffer[: rows.stop - rows.start]
-            yield (
-                rows,
-                torch.addmm(self.norms, self.query[rows], self.gallery.T, alpha=-2, out=block),
-            )
+            query, block = self.query, buffer
+            if len(blocks) > 1:
+                query, block = query[rows], buffer[: rows.stop - rows.start]
+            yield rows, dot_rows(query, self.gallery, self.norms, scale=-2, out=block)
 
     def among_all(self) -> "AllPairs":
         points = torch.cat([self.query, self.gallery])
@@ -116,8 +115,8 @@ class AllPairs(NamedTuple):
     norms: Tensor
 
     def tiles(self, rows: slice, columns: list[slice]) -> Iterator[Tensor]:
-        left, own = -2 * self.points[rows], self.norms[rows, None]
-        return (dot_rows(left, self.points[x], self.norms[x]).add_(own) for x in columns)
+        left, own = self.points[rows], self.norms[rows, None]
+        return (dot_rows(left, self.points[x], self.norms[x], scale=-2).add_(own) for x in columns)
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """The distance from each first[i] to second[i]."""

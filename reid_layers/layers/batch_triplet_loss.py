@@ -60,8 +60,8 @@ class BatchTripletLoss(TripletLoss):
             else:
                 embeddings = self.metric.transform(embeddings)
         options = self.margin, self.mining, self.squared, self.reduction
-        loss, self._figures = batch_triplet_loss(embeddings, labels, cameras, matrix, *options)
-        return loss
+        loss, figures = batch_triplet_loss(embeddings, labels, cameras, matrix, *options)
+        return self._report(loss, figures)
 
     def extra_repr(self) -> str:
         return (

@@ -68,10 +68,10 @@ class CADLLoss(ReportingLoss):
     def forward(self, embeddings: Tensor, labels: Tensor, cameras: Tensor) -> Tensor:
         if self.gather:
             embeddings, labels, cameras = gather_labelled(embeddings, labels, cameras)
-        loss, self._figures = cadl_loss(
+        loss, figures = cadl_loss(
             embeddings, labels, cameras, self.margin, self.solver, self.options
         )
-        return loss
+        return self._report(loss, figures)
 
     def extra_repr(self) -> str:
         return f"margin={self.margin}, solver={self.solver!r}, gather={self.gather}"

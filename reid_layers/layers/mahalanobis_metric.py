@@ -6,9 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from reid_layers.ops import arguments
 from reid_layers.ops.arguments import cast, without_autocast, working_dtype
+from reid_layers.ops.library import is_recorded
+
+_SAMPLED_FOR_CENTRE = 64
 
 
 class _builds_or_updates:
@@ -79,18 +83,24 @@ class MahalanobisMetric(nn.Module):
         """
         self.check_rows("x", x)
         dtype = working_dtype(x)
-        if self.free:
+        x = cast(x, dtype)
+        with without_autocast(x):
+            if not self.free:
+                return self._times_factor(x)
             factor = _factor(self.matrix.detach())
             if factor is None:
                 raise ValueError(
                     "this free matrix is indefinite, so no Euclidean space has its distances; use "
                     "pairwise(), or the nearest metric that has one, from projected()"
                 )
-            weight = factor.to(x.device, dtype)
-        else:
-            weight = self._weight(dtype)
-        with without_autocast(x):
-            return cast(x, dtype) @ weight.T
+            return x @ factor.to(x.device, dtype).T
+
+    def _times_factor(self, x: Tensor) -> Tensor:
+        # Forming L takes longer than a few rows' product with it.
+        if not is_recorded() and x.shape[0] < self.dim // 4:
+            mapped = linear(x, cast(self.offset, x.dtype))
+            return mapped.addcmul_(x, cast(self.diagonal, x.dtype))
+        return linear(x, self._weight(x.dtype))
 
     def pairwise(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         """The (N, K) squared distances from the rows of x to those of y, or of x itself."""
@@ -100,18 +110,19 @@ class MahalanobisMetric(nn.Module):
         dtype = working_dtype(x, y)
         x, y = cast(x, dtype), cast(y, dtype)
         # Expanding the square loses digits far from the origin.
-        centre = y.detach().nan_to_num(0, 0, 0).sum(0) / max(len(y), 1)
+        sample = y.detach()[:: 1 + len(y) // _SAMPLED_FOR_CENTRE].nan_to_num(0, 0, 0)
+        centre = sample.sum(0) / max(len(sample), 1)
         x, y = x - centre, y - centre
         with without_autocast(x):
-            weight = self._weight(dtype)
             if self.free:
+                weight = self._weight(dtype)
                 weight = (weight + weight.T) / 2
                 mapped_x, mapped_y = x @ weight, y @ weight
             else:
-                x, y = mapped_x, mapped_y = x @ weight.T, y @ weight.T
-            norms = (x * mapped_x).sum(1, keepdim=True) + (y * mapped_y).sum(1)
-            distances = torch.addmm(norms, mapped_x, y.T, alpha=-2)
-        return distances if self.free else distances.clamp_min(0)
+                x, y = mapped_x, mapped_y = self._times_factor(x), self._times_factor(y)
+            distances = torch.addmm((y * mapped_y).sum(1), mapped_x, y.T, alpha=-2)
+        distances += (x * mapped_x).sum(1, keepdim=True)
+        return distances if self.free else distances.relu_()
 
     def forward(self, x: Tensor) -> Tensor:
         """The same as `transform`, so that the metric can end a network."""
@@ -120,7 +131,16 @@ class MahalanobisMetric(nn.Module):
     def projected(self) -> "MahalanobisMetric":
         """A new metric, whose M is the positive semi-definite matrix nearest to this one."""
         matrix = self.matrix.detach()
-        return type(self).from_matrix(_clip_eigenvalues(matrix).to(matrix), free=False)
+        return self._holding(_root(matrix)[0].to(matrix), free=False)
+
+    @classmethod
+    def _holding(cls, weight: Tensor, *, free: bool) -> "MahalanobisMetric":
+        """The metric with this L, or this free M."""
+        metric = cls(len(weight), free=free, device=weight.device, dtype=weight.dtype)
+        with torch.no_grad():
+            metric.diagonal.copy_(weight.diagonal())
+            metric.offset.copy_(weight).fill_diagonal_(0)
+        return metric
 
     @_builds_or_updates
     def from_matrix(cls: Any, matrix: Any, *, free: bool | None = None) -> "MahalanobisMetric":
@@ -139,12 +159,7 @@ class MahalanobisMetric(nn.Module):
                 "matrix must be positive semi-definite unless the metric is free; "
                 "MahalanobisMetric.from_matrix(matrix).projected() gives the nearest that is"
             )
-        metric = cls(len(matrix), free=factor is None, device=matrix.device, dtype=matrix.dtype)
-        weight = matrix if factor is None else factor
-        with torch.no_grad():
-            metric.diagonal.copy_(weight.diagonal())
-            metric.offset.copy_(weight).fill_diagonal_(0)
-        return metric
+        return cls._holding(matrix if factor is None else factor.to(matrix), free=factor is None)
 
     @_builds_or_updates
     def estimate(
@@ -167,17 +182,20 @@ class MahalanobisMetric(nn.Module):
         if not ridge > 0:
             raise ValueError(f"ridge must be above 0, got {ridge!r}")
 
+        anchors = _precise(anchor)
+
         def precision(name: str, other: Tensor) -> Tensor:
-            differences = _precise(anchor) - _precise(other)
-            if not differences.isfinite().all():
+            differences = anchors - _precise(other)
+            differences -= differences.mean(0)
+            covariance = (differences.T @ differences).div_(len(anchor) - 1)
+            if not covariance.trace().isfinite():
                 raise ValueError(f"anchor and {name} must be finite, but hold NaN or infinity")
-            covariance = torch.atleast_2d(differences.T.cov())
             covariance.diagonal().add_(ridge)
             return torch.linalg.inv(covariance)
 
-        matrix = precision("positive", positive) - precision("negative", negative)
-        matrix = _clip_eigenvalues(matrix).to(anchor.device, working_dtype(anchor))
-        return cls.from_matrix(matrix, free=free)
+        root = _root(precision("positive", positive) - precision("negative", negative))[0]
+        weight = root.T @ root if free else root
+        return cls._holding(weight.to(anchor.device, working_dtype(anchor)), free=free)
 
     def check_rows(self, name: str, rows: Tensor) -> None:
         arguments.check_rows(name, rows, self.dim)
@@ -197,19 +215,17 @@ def _symmetric(matrix: Tensor) -> Tensor:
     return (matrix + matrix.T) / 2
 
 
-def _clip_eigenvalues(matrix: Tensor) -> Tensor:
+def _root(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The root of the nearest positive semi-definite matrix, and this one's eigenvalues."""
     values, vectors = torch.linalg.eigh(_symmetric(matrix))
-    return vectors * values.clamp_min(0) @ vectors.T
+    return vectors * values.clamp_min(0).sqrt() @ vectors.T, values
 
 
 def _factor(matrix: Tensor) -> Tensor | None:
     """An L whose L'L is the symmetric part of the matrix, or None if that is indefinite."""
-    symmetric = _symmetric(matrix)
-    factor, failed = torch.linalg.cholesky_ex(symmetric, upper=True)
+    factor, failed = torch.linalg.cholesky_ex(_symmetric(matrix), upper=True)
     if not failed:
         return factor
-    values, vectors = torch.linalg.eigh(symmetric)
+    root, values = _root(matrix)
     # Rounding to float32, even if widened since, leaves a singular matrix slightly indefinite.
-    if values[0] < -8 * torch.finfo(torch.float32).eps * values.norm():
-        return None
-    return vectors * values.clamp_min(0).sqrt() @ vectors.T
+    return None if values[0] < -8 * torch.finfo(torch.float32).eps * values.norm() else root

@@ -53,7 +53,7 @@ class TripletMahaLoss(TripletLoss):
         if self.gather:
             arguments.check_triplets(anchor, positive, negative, metric.dim)
             anchor, positive, negative = gather(anchor, positive, negative)
-        loss, self._figures = triplet_maha_loss(
+        loss, figures = triplet_maha_loss(
             anchor,
             positive,
             negative,
@@ -66,7 +66,7 @@ class TripletMahaLoss(TripletLoss):
         )
         if self.training:
             self.steps.add_(1)
-        return loss
+        return self._report(loss, figures)
 
     def extra_repr(self) -> str:
         return f"margin={self.margin}, euclidean_steps={self.euclidean_steps}, gather={self.gather}"

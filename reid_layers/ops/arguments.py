@@ -81,7 +81,7 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:
     """Distances overflow in half precision, so nothing narrower than float32 is used."""
-    return torch.float64 if any(x.dtype == torch.float64 for x in tensors) else torch.float32
+    return torch.float64 if torch.float64 in [x.dtype for x in tensors] else torch.float32
 
 
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -20,11 +20,15 @@ def define(
     return getattr(torch.ops.reid_layers, name).default
 
 
+def is_recorded() -> bool:
+    """Whether this call is being compiled, exported or traced."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
 def unobserved(inputs: Sequence[Any]) -> bool:
     """Whether no tracer, dispatch mode or tensor subclass needs to see this call."""
     return (
-        not torch.compiler.is_compiling()
+        not is_recorded()
         and _PLAIN.issuperset(map(type, inputs))
         and not torch._C._len_torch_dispatch_stack()
-        and not torch.jit.is_tracing()
     )

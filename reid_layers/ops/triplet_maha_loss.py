@@ -17,6 +17,7 @@ from reid_layers import native
 from reid_layers.ops import arguments
 from reid_layers.ops.differentiable import Pass, differentiable, kernels, only_for_backward
 from reid_layers.ops.memory import empty
+from reid_layers.ops.products import product
 from reid_layers.reference import triplet_maha_loss as reference
 
 # On the CPU, this many rows at a time stay in the cache between the kernels and the products.
@@ -33,13 +34,12 @@ def _chunks(rows: int, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:
 
 def _times(x: Tensor, weight: Tensor, diagonal: Tensor | None, out: Tensor) -> Tensor:
     """x @ (weight + diag(diagonal)). Forming that sum would be a tenth of a thin batch's time."""
-    if diagonal is not None:
-        return torch.mul(x, diagonal, out=out).addmm_(x, weight)
-    count, width = x.shape
-    if x.is_cpu and width >= 512 and 4 * count <= width:
-        # For few rows and a large matrix, MKL is a sixth faster at the transposed product.
-        return out.copy_(torch.mm(weight.T, x.T, out=x.new_empty(width, count)).T)
-    return torch.mm(x, weight, out=out)
+    product(x, weight, out)
+    return out if diagonal is None else out.addcmul_(x, diagonal)
+
+
+def _head(tensor: Tensor, rows: int) -> Tensor:
+    return tensor if tensor.shape[0] == rows else tensor[:rows]
 
 
 def _forward(
@@ -59,35 +59,39 @@ def _forward(
     run = kernels(anchor)
     count, width = anchor.shape
     thin = factored and count <= width
-    products = empty(anchor, count + (count if thin else width), width)
-    s_v, rest = products[:count], products[count:]
-    if not factored:
-        run.symmetrize(weight.contiguous(), 0.5, rest)
-        if diagonal is not None:
-            rest.diagonal().add_(diagonal)
-    elif not thin:
-        factor = weight if diagonal is None else diagonal.diag().add_(weight)
-        torch.mm(factor.T, factor, out=rest)
+    s_v = products = empty(anchor, count + (count if thin else width), width)
+    if not thin:
+        s_v, symmetric = products.split_with_sizes((count, width))
+        _form_symmetric(run, weight, diagonal, factored, symmetric)
 
-    tallies = anchor.new_empty((count, 4), dtype=torch.float64)
-    slopes = anchor.new_empty((count, 2))
+    tallies, slopes = anchor.new_empty(count, 4, dtype=torch.float64), anchor.new_empty(count, 2)
     rows = count if thin or run.on_gpu else min(count, CHUNK_ROWS)
     scratch = empty(anchor, 2 * rows, width)
     triplets = anchor.contiguous(), positive.contiguous(), negative.contiguous()
-    for a, p, n, right, tally, slope in _chunks(rows, *triplets, s_v, tallies, slopes):
-        size = a.shape[0]
-        v, u = scratch[:size], scratch[size : 2 * size]
-        run.triplet_differences(a, p, n, None, None, None, None, False, u, v)
+    for a, p, n, mapped, tally, slope in _chunks(rows, *triplets, s_v, tallies, slopes):
+        v_u = _head(scratch, 2 * a.shape[0])
+        run.triplet_differences(a, p, n, None, None, None, None, False, v_u)
         if thin:
-            _times(scratch, weight.T, diagonal, products)
+            _times(v_u, weight.T, diagonal, mapped)
         else:
-            _times(v, rest, None, right)
-        left = rest if thin else u
-        run.triplet_gaps(left, right, u, v, euclidean, margin, 1 / max(count, 1), tally, slope)
+            product(v_u[: a.shape[0]], symmetric, mapped)
+        run.triplet_gaps(v_u, mapped, euclidean, margin, 1 / max(count, 1), tally, slope)
 
     loss, counts = anchor.new_empty(()), anchor.new_empty(3, dtype=torch.int64)
     run.triplet_totals(tallies, False, loss, counts, None)
     return loss, counts, slopes, products
+
+
+def _form_symmetric(
+    run: native.Kernels, weight: Tensor, diagonal: Tensor | None, factored: bool, out: Tensor
+) -> None:
+    if factored:
+        factor = weight if diagonal is None else diagonal.diag().add_(weight)
+        torch.mm(factor.T, factor, out=out)
+        return
+    run.symmetrize(weight.contiguous(), 0.5, out)
+    if diagonal is not None:
+        out.diagonal().add_(diagonal)
 
 
 def _forward_fake(anchor: Tensor, *rest: Any) -> tuple[Tensor, ...]:
@@ -125,32 +129,31 @@ def _backward(
     rows = count if thin or run.on_gpu else min(count, CHUNK_ROWS)
     # Counting the active rows would wait for a GPU, so there they are only masked by their slopes.
     compact = not run.on_gpu and count * width * width >= _WORTH_COMPACTING
-    scratch = empty(anchor, 4 * rows if thin else 3 * rows, width)
+    differences, results = empty(anchor, 2 * rows, width), empty(anchor, (1 + thin) * rows, width)
+    saved, symmetric = (products, weight) if thin else products.split_with_sizes((count, width))
     triplets = anchor.contiguous(), positive.contiguous(), negative.contiguous()
-    chunks = _chunks(rows, *triplets, products[:count], slopes, *grads)
-    for index, (a, p, n, s_v, slope, *outputs) in enumerate(chunks):
+    chunks = _chunks(rows, *triplets, saved, slopes, *grads)
+    for index, (a, p, n, mapped, slope, *outputs) in enumerate(chunks):
         size, active, slots = a.shape[0], None, None
         if compact:
             (active,) = slope[:, 0].nonzero(as_tuple=True)
             size, slots = active.shape[0], active.new_empty(size)
-        u, v, s_u = scratch[:size], scratch[size : 2 * size], scratch[2 * size : 3 * size]
-        run.triplet_differences(a, p, n, active, slots, slope, grad, thin, u, v)
+        v_u, out = _head(differences, 2 * size), _head(results, (1 + thin) * size)
+        run.triplet_differences(a, p, n, active, slots, slope, grad, thin, v_u)
         if thin:
-            mapped = products
             if active is not None:
-                mapped = products.view(2, count, width).index_select(1, active).flatten(0, 1)
+                mapped = mapped.view(2, count, width).index_select(1, active).flatten(0, 1)
             if for_weight:
-                torch.mm(mapped.T, scratch[: 2 * size], out=to_weight)
-            if for_triplets:
-                both = _times(mapped, weight, diagonal, scratch[2 * size : 4 * size])
-                s_v, s_u = both[:size], both[size:]
+                # Lv goes with u, and Lu with v, which is why the kernel swapped them.
+                torch.mm(mapped.T, v_u, out=to_weight)
+            factors = (_times(mapped, weight, diagonal, out) if for_triplets else None), None
         else:
+            v, u = v_u.split_with_sizes((size, size))
             if for_weight:
                 to_weight.addmm_(u.T, v) if index else torch.mm(u.T, v, out=to_weight)
-            if for_triplets:
-                _times(u, products[count:], None, s_u)
+            factors = (product(u, symmetric, out) if for_triplets else None), mapped
         if for_triplets:
-            run.triplet_gradients(a, p, n, s_v, s_u, thin, slots, slope, grad, euclidean, *outputs)
+            run.triplet_gradients(a, p, n, *factors, slots, slope, grad, euclidean, *outputs)
 
     if for_weight and not thin:
         run.symmetrize(to_weight, 1.0 if factored else 0.5, to_weight)
@@ -221,7 +224,7 @@ def triplet_maha_loss(
     arguments.check_device("matrix", weight, anchor.device)
     arguments.check_margin(margin)
     dtype = arguments.working_dtype(anchor, positive, negative)
-    a, p, n, weight = (arguments.cast(x, dtype) for x in (anchor, positive, negative, weight))
+    a, p, n, weight = [arguments.cast(x, dtype) for x in (anchor, positive, negative, weight)]
     diagonal = None if diagonal is None else arguments.cast(diagonal, dtype)
     if native.kernels_for(anchor) is not None:
         return _apply(a, p, n, weight, diagonal, euclidean, margin, factored)[:2]

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
 from reid_layers import native
 from reid_layers.caffe.definition import Shape
@@ -124,7 +123,7 @@ class Routine:
         self.floats = _lay_out(instructions)
         for place, step in enumerate((s for s in instructions if s.op in ("load", "store")), 1):
             step.blob = place
-        self.program = to_dlpack(torch.tensor([s.fields() for s in instructions], device=CPU))
+        self.program = torch.tensor([s.fields() for s in instructions], device=CPU)
         self.shapes = [(images, *s.source.shape) for s in instructions if s.op == "store"]
         self.schedules: dict[int, tuple[int, int]] = {}
 
@@ -149,7 +148,7 @@ class Routine:
         blobs = arena, *map(Tensor.contiguous, inputs), *outputs
         # A small net takes only microseconds, so this goes around `native.Kernels` and DLPack.
         table = array("Q", map(Tensor.data_ptr, blobs))
-        arguments = [self.program, table.buffer_info()[0], self.images, workers, group, floats]
+        arguments = self.program, table.buffer_info()[0], self.images, workers, group, floats
         self.kernel(threads, 0, 0, None, arguments)
         self.arenas.append(arena)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
