@@ -298,8 +298,10 @@ class Solver {
       for (int j = 0, columns = pair.columns; j < columns; j += kSquare) {
         const T* source = &at(own, first, j);
         T* target = &at(mirror, j, first);
-        for (int i = 0; i < rows; i += kSquare)
-          transpose_square(source + i * kPanel, target + i, kPanel);
+        for (int i = 0; i < rows; i += kSquare) {
+          transpose_square<T>([=](int row) { return source + (i + row) * kPanel; },
+                              [=](int row) { return target + row * kPanel + i; });
+        }
       }
     }
     survey(pair.b, pair.a, [&](size_t offset, int, int) { return load(mirror + offset); });

@@ -1,4 +1,5 @@
 // Identities where anyone may be missing from any camera.
+#include "cpu/search/certificate.h"
 #include "cpu/search/chains.h"
 #include "cpu/search/linkage.h"
 #include "cpu/search/open_set.h"
@@ -10,22 +11,16 @@ namespace {
 // A chain without the budget for this many descents costs more than it finds.
 constexpr int kDescentsPerChain = 8;
 
-// Whether no search could do better than this local optimum: with two cameras it is an assignment,
-// and otherwise it may join exactly the pairs that are above the threshold.
+// Whether no search could do better than this local optimum. With two cameras it is an assignment.
 bool is_optimal(const Network& network, const CandidateGraph& graph, const Partition& partition) {
-  std::vector<int> sizes(partition.count);
-  for (int identity : partition.identity) ++sizes[identity];
   const int second = network.first_free[0];
-  bool exact = true, two_cameras = true;
+  bool two_cameras = true;
   for (int i = 0; i < network.size; ++i) {
     if (graph.crowded(i)) return false;
     two_cameras &= network.band[i] == (i >= second) &&
                    network.first_free[i] == (i < second ? second : network.size);
-    auto is_joined = [&](int j) { return partition.identity[j] == partition.identity[i]; };
-    exact = exact && graph.end(i) - graph.begin(i) == sizes[partition.identity[i]] - 1 &&
-            std::all_of(graph.begin(i), graph.end(i), is_joined);
   }
-  return exact || two_cameras;
+  return two_cameras || Certificate(network, graph, partition).holds();
 }
 
 // The tensors are those of Network and CandidateGraph; `offsets` may be None. identities: (N,).

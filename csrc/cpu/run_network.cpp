@@ -8,24 +8,41 @@ namespace reid {
 namespace {
 
 // Moves a blob between the caller's layout, channels first, and the arena's.
-template <bool IntoArena, class Outer>
-void transpose(const Map map, const Batch& batch, Outer* outer) {
+template <bool IntoArena>
+void transpose(const Map map, const Batch& batch, float* outer) {
   constexpr int64_t kBlock = 256;
-  const int64_t pixels = map.pixels(), blocks = ceil_div(pixels, kBlock);
-  const int64_t cost = std::min(pixels, kBlock) * map.channels / 2;
+  const int64_t pixels = map.pixels(), blocks = ceil_div(pixels, kBlock), pitch = map.pitch;
+  const int64_t cost = std::min(pixels, kBlock) * map.channels / 4;
   batch.for_each(batch.images * blocks, cost, [&](int64_t task) {
     const int64_t image = task / blocks, first = task % blocks * kBlock;
     const int64_t count = std::min(kBlock, pixels - first);
+    float* const planes = outer + image * map.channels * pixels + first;
+    float* const inner = batch.at(map) + (image * pixels + first) * pitch;
+    if (pixels == 1 || pitch == 1) {
+      std::copy_n(IntoArena ? planes : inner, count * map.channels, IntoArena ? inner : planes);
+      return;
+    }
+    // A square that lacks channels spills into the next pixels. So it goes first, and the last
+    // pixels, whose spill would be another task's, go one by one.
+    const int64_t spill = IntoArena ? ceil_div(-map.channels & (kSquare - 1), pitch) : 0;
+    const int64_t squared = std::max<int64_t>(count - spill, 0) / kSquare * kSquare;
+    float missing[kBlock] = {};
+    for (int64_t channel = (map.channels - 1) / kSquare * kSquare; channel >= 0;
+         channel -= kSquare) {
+      float* rows[kSquare];
+      for (int c = 0; c < kSquare; ++c) {
+        rows[c] = channel + c < map.channels ? planes + (channel + c) * pixels : missing;
+      }
+      for (int64_t i = 0; i < squared; i += kSquare) {
+        auto plane = [&](int c) { return rows[c] + i; };
+        auto pixel = [&](int p) { return inner + (i + p) * pitch + channel; };
+        IntoArena ? transpose_square<float>(plane, pixel) : transpose_square<float>(pixel, plane);
+      }
+    }
     for (int64_t channel = 0; channel < map.channels; ++channel) {
-      Outer* const plane = outer + (image * map.channels + channel) * pixels + first;
-      float* const inner = batch.at(map) + (image * pixels + first) * map.pitch + channel;
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < count; ++i) {
-        if constexpr (IntoArena) {
-          inner[i * map.pitch] = plane[i];
-        } else {
-          plane[i] = inner[i * map.pitch];
-        }
+      for (int64_t i = squared; i < count; ++i) {
+        float &outside = planes[channel * pixels + i], &inside = inner[i * pitch + channel];
+        IntoArena ? inside = outside : outside = inside;
       }
     }
   });

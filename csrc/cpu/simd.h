@@ -113,30 +113,32 @@ REID_SHARED unsigned lanes_above(V a, V b) {
 
 constexpr int kSquare = 8;
 
-// Transposes kSquare x kSquare values. Rows are `stride` apart on both sides.
-template <class T>
-REID_SHARED void transpose_square(const T* __restrict source, T* __restrict target, size_t stride) {
+// Transposes kSquare x kSquare values, from the rows at source(i) to those at target(j). Targets
+// are written in order, so they may overlap.
+template <class T, class Source, class Target>
+REID_SHARED void transpose_square(Source source, Target target) {
 #ifdef __AVX2__
   if constexpr (std::is_same_v<T, float>) {
+    REID_UNROLL
     for (int half = 0; half < kSquare; half += 4) {
       auto rows = [&](int i) {
-        const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(source + i * stride + half));
-        return _mm256_insertf128_ps(low, _mm_loadu_ps(source + (i + 4) * stride + half), 1);
+        const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(source(i) + half));
+        return _mm256_insertf128_ps(low, _mm_loadu_ps(source(i + 4) + half), 1);
       };
       const __m256 a = _mm256_unpacklo_ps(rows(0), rows(1)),
                    b = _mm256_unpacklo_ps(rows(2), rows(3));
       const __m256 c = _mm256_unpackhi_ps(rows(0), rows(1)),
                    d = _mm256_unpackhi_ps(rows(2), rows(3));
-      _mm256_storeu_ps(target + half * stride, _mm256_shuffle_ps(a, b, 0x44));
-      _mm256_storeu_ps(target + (half + 1) * stride, _mm256_shuffle_ps(a, b, 0xee));
-      _mm256_storeu_ps(target + (half + 2) * stride, _mm256_shuffle_ps(c, d, 0x44));
-      _mm256_storeu_ps(target + (half + 3) * stride, _mm256_shuffle_ps(c, d, 0xee));
+      _mm256_storeu_ps(target(half), _mm256_shuffle_ps(a, b, 0x44));
+      _mm256_storeu_ps(target(half + 1), _mm256_shuffle_ps(a, b, 0xee));
+      _mm256_storeu_ps(target(half + 2), _mm256_shuffle_ps(c, d, 0x44));
+      _mm256_storeu_ps(target(half + 3), _mm256_shuffle_ps(c, d, 0xee));
     }
     return;
   }
 #endif
-  for (int i = 0; i < kSquare; ++i) {
-    for (int j = 0; j < kSquare; ++j) target[j * stride + i] = source[i * stride + j];
+  for (int j = 0; j < kSquare; ++j) {
+    for (int i = 0; i < kSquare; ++i) target(j)[i] = source(i)[j];
   }
 }
 

@@ -1,5 +1,6 @@
 """Groups the layers that the kernels cover, and compiles each group for the sizes that it meets."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from reid_layers.caffe.definition import Shape
 from reid_layers.caffe.engine.assembly import Routine
 from reid_layers.caffe.engine.coverage import is_covered, top_shape
 from reid_layers.caffe.engine.lowering import Lowering
+from reid_layers.caffe.modules import InnerProduct
 from reid_layers.caffe.net import Program, Step
 
 MOST_SIZES = 64
@@ -94,7 +96,14 @@ class Segment:
             shapes[step.tops[0]] = top
         uses = Counter([*program.outputs, *(v for step in program.steps for v in step.bottoms)])
         lowering = Lowering(engine.lanes, engine.packed)
-        maps = {value: lowering.load(shapes[value]) for value in program.inputs}
+        # An input that only dense layers read needs no change of layout.
+        spatial = {*program.outputs}.union(
+            *(s.bottoms for s in program.steps if type(engine.layers[s.key]) is not InnerProduct)
+        )
+        maps = {
+            value: lowering.load(shapes[value] if value in spatial else (math.prod(shapes[value]),))
+            for value in program.inputs
+        }
         for key, bottoms, (made,) in program.steps:
             sources, is_only_reader = [maps[value] for value in bottoms], uses[bottoms[0]] == 1
             maps[made] = lowering.layer(engine.layers[key], sources, shapes[made], is_only_reader)
