@@ -11,13 +11,14 @@ import torch
 
 try:
     import _reid_layers_native as module
-except ImportError as error:
+
+    module.accept_tensors(torch.Tensor)
+except (ImportError, AttributeError) as error:
     raise ImportError(
         f"the native module of reid_layers did not load ({error}). "
         "Run `pip install .` in the checkout to build it."
     ) from error
 
-module.accept_tensors(torch.Tensor)
 Progress = Callable[[float], object]
 
 # Those that this processor runs, narrowest first.

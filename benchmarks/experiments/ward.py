@@ -1,17 +1,19 @@
 """CADL's table 4 and its sweep of mu, on WARD."""
 
+import tempfile
 from collections import defaultdict
 from typing import Any
 
 import click
 import numpy as np
+import torch
 from torch import Tensor
 
 from benchmarks.experiments.common import backbone_features, percent, print_table, tune_head
 from reid_layers import evaluate_network
 from reid_layers.data import ImageSet, load_images
 from reid_layers.data.public_sets import split_network
-from reid_layers.training import load_model
+from reid_layers.training import embed, load_model, train
 
 ALONE = {"classify": False}
 RECIPES: dict[str, dict[str, Any]] = {
@@ -29,6 +31,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "CADL and classification": {"recipe": "cadl"},
     "batch-hard and classification": {},
 }
+WHOLE = ("CADL", "CADL and classification")
 SOLVERS = ("nearest", "relaxed", "discrete")
 MUS = (0, 0.2, 0.4, 0.6, 0.8, 1, 1.2, 1.5)
 DRAWS = 5
@@ -44,23 +47,35 @@ def scores(embeddings: Tensor, test: ImageSet, draws: int = DRAWS, **options: An
     return np.mean(figures, 0).tolist()
 
 
+def tune_whole(model_path: str, known: ImageSet, test: ImageSet, **settings: Any) -> Tensor:
+    """The test images' embeddings, after training every layer on the known people."""
+    with tempfile.TemporaryDirectory() as folder:
+        model = train(known, folder, start=model_path, holdout=0, **settings)
+    return torch.from_numpy(embed(test, model).embeddings)
+
+
 @click.command()
 @click.argument("ward", type=click.Path(exists=True))
 @click.argument("model_path", metavar="MODEL", type=click.Path(exists=True))
 @click.option("--splits", default=20, show_default=True)
 @click.option("--steps", default=200, show_default=True)
-def main(ward: str, model_path: str, splits: int, steps: int) -> None:
+@click.option("--whole", is_flag=True, help="Tune the backbone too, with the two CADL recipes.")
+def main(ward: str, model_path: str, splits: int, steps: int, whole: bool) -> None:
     """Fine-tunes MODEL's head on 35 of WARD's people, and tests on the other 35."""
     images, model = load_images(ward), load_model(model_path)
-    features = backbone_features(model, images)
+    features = None if whole else backbone_features(model, images)
+    recipes = {name: RECIPES[name] for name in WHOLE} if whole else RECIPES
     single, pooled, sweep = defaultdict(list), defaultdict(list), defaultdict(list)
     for split in range(splits):
         parts = split_network(images, split)
-        train, test = images.subset(parts["train"]), images.subset(parts["test"])
-        for name, recipe in RECIPES.items():
+        known, test = images.subset(parts["train"]), images.subset(parts["test"])
+        for name, recipe in recipes.items():
             settings = {"steps": steps, "seed": split, **recipe}
-            network, _ = tune_head(model, features[parts["train"]], train, **settings)
-            embeddings = network(features[parts["test"]])
+            if features is None:
+                embeddings = tune_whole(model_path, known, test, **settings)
+            else:
+                network, _ = tune_head(model, features[parts["train"]], known, **settings)
+                embeddings = network(features[parts["test"]])
             for solver in SOLVERS:
                 single[name, solver].append(scores(embeddings, test, solver=solver))
                 pooled[name, solver].append(

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,5 +50,5 @@ def rows() -> Iterator[Row]:
     yield Row("Importing every public name", f"{duration(ours)}; torch alone {duration(bare)}")
     with tempfile.TemporaryDirectory() as folder:
         for work, words in _commands(Path(folder)).items():
-            seconds = time_once(lambda words=words: _python("-m", "reid_layers.cli", *words))  # type: ignore[misc]
+            seconds = time_once(partial(_python, "-m", "reid_layers.cli", *words))
             yield Row(f"`reid-layers {words[0]}`{work and ', '}{work}", duration(seconds))

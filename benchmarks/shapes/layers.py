@@ -1,7 +1,7 @@
 """The training layers, forward plus backward, and the learnt metric."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -59,10 +59,7 @@ def _mahalanobis(count: int, width: int, form: str = "") -> Iterator[Case]:
 def _selection(count: int, width: int, form: str = "") -> Case:
     batch = [_rows(count, width, form) for _ in range(3)]
     grads = torch.randn(3, count // 2, width).to(batch[0].dtype).unbind()
-
-    def plain(*triplets: Tensor) -> Any:
-        return triplet_selection.triplet_selection(*triplets, count=count // 2)  # type: ignore[misc]
-
+    plain = partial(triplet_selection.triplet_selection, count=count // 2)
     return Case(
         _named(f"`TripletSelection`, {count:,} x {width:,}", form),
         step(layers.TripletSelection(), *batch, grads=grads),
@@ -109,7 +106,9 @@ def _cadl(cameras: int, people: int, width: int, images: int, seen: float) -> It
         scheme = choose_scheme(scores.shape[-1])
         return consistent_association.consistent_association(similarity, None, scheme)[0]
 
-    peers = {"eager torch": step(lambda *x: cadl_loss.cadl_loss(*x, 0.1, solve)[0], *batch)}
+    peers = {
+        "eager torch": step(lambda x, y, z: cadl_loss.cadl_loss(x, y, z, 0.1, solve)[0], *batch)
+    }
     size = _named(
         f"{cameras} cameras by {people} people",
         f"{images} images each" * (images > 1),

@@ -42,11 +42,10 @@ def cases() -> Iterator[Case]:
         if name != "DGD":
             continue
         ours = partial(torch.no_grad()(net), images)
-        yield Case(f"{name} in test mode, 7 images", ours, peers, 0, products / 4)
+        yield Case(f"{name} in test mode, 7 images", ours, peers, 0, products / 4, None)
         steps = [
             step(lambda x, model=model: model(x).sum(), images, parameters=list(model.parameters()))
             for model in (net.train(), plain.train())
         ]
-        peers = {"torch's modules": steps[1]}
         work = f"{name}, forward plus backward, 7 images"
-        yield Case(work, steps[0], peers, 0, 3 * products / 4, target=None)
+        yield Case(work, steps[0], {"torch's modules": steps[1]}, 0, 3 * products / 4, target=None)

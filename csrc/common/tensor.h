@@ -33,7 +33,6 @@ class Tensor {
  public:
   // False where Python passed None.
   explicit operator bool() const { return ndim_ >= 0; }
-  int ndim() const { return ndim_; }
   int64_t size(int axis) const { return shape_[checked(axis)]; }
 
   int64_t numel() const {

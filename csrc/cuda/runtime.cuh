@@ -78,18 +78,4 @@ __device__ T block_reduce(T value, Combine combine) {
   return value;
 }
 
-struct Sum {
-  template <class T>
-  __device__ T operator()(T a, T b) const {
-    return a + b;
-  }
-};
-
-struct Max {
-  template <class T>
-  __device__ T operator()(T a, T b) const {
-    return a > b ? a : b;
-  }
-};
-
 }  // namespace reid

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from reid_layers.caffe.engine import Engine, run_in_torch
 from reid_layers.caffe.folding import folded
-from reid_layers.caffe.net import Net, check_count
+from reid_layers.caffe.net import Net, check_inputs
 from reid_layers.ops.library import is_recorded
 
 
@@ -35,7 +35,7 @@ class InferenceNet(nn.Module):
         self.eval()
 
     def forward(self, *inputs: Tensor) -> Any:
-        check_count(self.inputs, inputs)
+        check_inputs(self.inputs, inputs)
         if not is_recorded() and all(map(_is_plain, inputs)):
             if self._engine is None:
                 self._engine = Engine(self.layers, self.program)

@@ -1,6 +1,8 @@
 """Loads a Caffe model as a torch module."""
 
+import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -50,7 +52,7 @@ def load(
         finetune: Let layers that the caffemodel lacks start from their fillers.
         ignore: Saved layers to leave out.
         matrix: M for a TripletMahaLoss layer: an array, or a text file from `numpy.savetxt`.
-        mean: A .binaryproto file or BGR values, for the first input's preprocessing.
+        mean: A .binaryproto file, or BGR values (also as "B,G,R"), for the first input.
         input_shapes: Shapes for inputs, in place of those that the file declares or lacks.
         stages, level: The state that include and exclude rules test.
     """
@@ -107,10 +109,21 @@ def _describe_inputs(
     return shapes, preprocessing
 
 
+def _read_mean(mean: Mean) -> torch.Tensor | tuple[float, ...]:
+    if isinstance(mean, str):
+        with contextlib.suppress(ValueError):
+            mean = [float(value) for value in mean.split(",")]
+    if isinstance(mean, str | os.PathLike):
+        return read_blob(mean)
+    if not all(map(math.isfinite, mean)):
+        raise ValueError(f"mean must be finite, got {mean}")
+    return tuple(map(float, mean))
+
+
 def _with_mean(
     steps: Preprocessing | None, mean: Mean, shape: Sequence[int] | None
 ) -> Preprocessing:
-    values = read_blob(mean) if isinstance(mean, str | os.PathLike) else tuple(map(float, mean))
+    values = _read_mean(mean)
     if steps:
         return dataclasses.replace(steps, mean=values)
     steps = Preprocessing(mean=values)

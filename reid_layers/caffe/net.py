@@ -158,11 +158,11 @@ class LoadedNet(Net):
         self.layers = nn.ModuleDict()
 
     def forward(self, *inputs: Tensor) -> Any:
-        check_count(self.inputs, inputs)
+        check_inputs(self.inputs, inputs)
         return self.program.run(self.layers, inputs)
 
 
-def check_count(names: Sequence[str], inputs: Sequence[Tensor]) -> None:
+def check_inputs(names: Sequence[str], inputs: Sequence[Tensor]) -> None:
     if len(inputs) != len(names):
         raise ValueError(f"the net takes the inputs {tuple(names)}, got {len(inputs)} of them")
 

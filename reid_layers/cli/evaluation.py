@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,9 @@ import numpy as np
 import torch
 
 from reid_layers.cli.outputs import check_distinct, image_reader
+from reid_layers.cli.tables import HEADINGS, Report, describe_network, describe_rankings
 from reid_layers.data.embeddings_file import EmbeddingsFile
 from reid_layers.evaluation import (
-    NetworkAccuracy,
     Ranking,
     Reranking,
     evaluate,
@@ -23,19 +22,13 @@ from reid_layers.evaluation import (
 )
 from reid_layers.evaluation.network import is_complete
 from reid_layers.evaluation.pictures import plot_format
-from reid_layers.evaluation.ranking import REPORTED_RANKS
 from reid_layers.evaluation.sheet import sheet_format
 from reid_layers.files import written_whole
 from reid_layers.matching.inputs import as_ids, as_matrix
+from reid_layers.training.devices import choose_device
 
 FORMAT_VERSION = 1
 SHEET_RESULTS = 10
-HEADINGS = {
-    **{f"rank_{k}": f"rank-{k}" for k in REPORTED_RANKS},
-    "mean_ap": "mAP",
-    "mean_inp": "mINP",
-}
-Report = dict[str, Any]
 
 
 @dataclasses.dataclass
@@ -105,12 +98,7 @@ def _load(path: Path, options: Options) -> EmbeddingsFile:
         raise ValueError(f"{path} has no labels, so there is nothing to score it against")
     if options.sheet and file.paths is None:
         raise ValueError(f"--sheet needs the images' paths, and {path} has none")
-    if options.metric in (None, _metric_name(file)):
-        return file
-    # A threshold holds only for the metric that it was calibrated on.
-    return dataclasses.replace(
-        file, metric=str(options.metric), threshold=None, track_threshold=None
-    )
+    return file.under(options.metric)
 
 
 def _metric_name(file: EmbeddingsFile) -> str:
@@ -118,15 +106,9 @@ def _metric_name(file: EmbeddingsFile) -> str:
 
 
 def _columns(file: EmbeddingsFile, device: str) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(
-            f"--device {device} cannot be used: {str(error).splitlines()[0]}"
-        ) from error
     rows = len(file.embeddings)
     ids = as_ids("labels", file.labels, rows), as_ids("cameras", file.cameras, rows)
-    return as_matrix("embeddings", file.embeddings).to(device), *ids
+    return as_matrix("embeddings", file.embeddings).to(choose_device(device)), *ids
 
 
 def _match(file: EmbeddingsFile, options: Options) -> tuple[Report, str]:
@@ -150,7 +132,7 @@ def _match(file: EmbeddingsFile, options: Options) -> tuple[Report, str]:
         multi_query=options.multi_query,
         **settings,
     )
-    return settings | found.as_dict(), _describe_network(found)
+    return settings | found.as_dict(), describe_network(found)
 
 
 def _rank(query: EmbeddingsFile, gallery: EmbeddingsFile, options: Options) -> tuple[Report, str]:
@@ -202,7 +184,7 @@ def _rank(query: EmbeddingsFile, gallery: EmbeddingsFile, options: Options) -> t
         "rerank": rerank and dataclasses.asdict(rerank),
         "average_precision": options.average_precision,
     }
-    return settings | report, _describe_rankings(report, rankings[0], _metric_name(query))
+    return settings | report, describe_rankings(report, rankings[0], _metric_name(query))
 
 
 def _over_splits(rankings: list[Ranking], seeds: range) -> Report:
@@ -212,34 +194,3 @@ def _over_splits(rankings: list[Ranking], seeds: range) -> Report:
     if len(splits) > 1:
         report["standard_deviation"] = {k: float(np.std(v, ddof=1)) for k, v in scores.items()}
     return report | {"splits": splits}
-
-
-def _table(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
-
-
-def _describe_rankings(report: Report, first: Ranking, metric: str) -> str:
-    def percentages(name: str, scores: Report) -> list[str]:
-        return [name, *(f"{100 * scores[key]:.2f}" for key in HEADINGS)]
-
-    rows = [["%", *HEADINGS.values()], percentages(metric, report)]
-    counts = f"{first.queries:,} queries against a gallery of {len(first.cmc):,}"
-    if first.skipped:
-        counts += f"; {first.skipped:,} more had no match in another camera and were skipped"
-    if "standard_deviation" in report:
-        rows.append(percentages("std. dev.", report["standard_deviation"]))
-        counts += f"; mean of {len(report['splits'])} splits"
-    return "\n".join([*_table(rows), counts])
-
-
-def _describe_network(found: NetworkAccuracy) -> str:
-    names = [text if text.isprintable() else ascii(text) for text in map(str, found.cameras)]
-    rows = [
-        [name, *("-" if math.isnan(x) else f"{100 * x:.2f}" for x in row)]
-        for name, row in zip(names, found.accuracy.tolist(), strict=True)
-    ]
-    summary = f"weighted mean {found.mean:.2%}, variance {found.variance:.4f}"
-    return "\n".join([*_table([["% from \\ to", *names], *rows]), summary])

@@ -1,6 +1,5 @@
 """The work of `reid-layers match`."""
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -95,8 +94,7 @@ def run(
         if sheet:
             image_of = image_reader(file.paths, images)
 
-    if metric is not None and not (isinstance(file.metric, str) and file.metric == metric):
-        file = dataclasses.replace(file, metric=metric, threshold=None, track_threshold=None)
+    file = file.under(metric)
     if calibrate is not None:
         threshold = _calibrated_threshold(file, calibrate, ignored_labels)
     elif threshold is None and not complete:

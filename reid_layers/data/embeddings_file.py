@@ -46,6 +46,12 @@ class EmbeddingsFile:
                 setattr(self, name, _number(name, getattr(self, name)))
         self.metric = _metric(self.metric, self.embeddings.shape[1])
 
+    def under(self, metric: str | None) -> "EmbeddingsFile":
+        """These rows under another metric, if one is named. Thresholds hold only for their own."""
+        if metric is None or (isinstance(self.metric, str) and self.metric == metric):
+            return self
+        return dataclasses.replace(self, metric=metric, threshold=None, track_threshold=None)
+
     def resolved_metric(self) -> Any:
         """The metric as `match` and `evaluate` take it: a name or a `MahalanobisMetric`."""
         if isinstance(self.metric, str):

@@ -8,7 +8,9 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import Sampler
 
+from reid_layers.data.drawing import Buckets, shuffled
 from reid_layers.ops.arguments import check_count
+from reid_layers.ops.gather import in_process_group
 
 __all__ = ["CameraSampler", "PersonSampler", "TripletSampler"]
 
@@ -25,7 +27,7 @@ class _ShardedSampler(Sampler[list[int]]):
     def __init__(
         self, whole: int, batches: int | None, seed: int, rank: int | None, world_size: int | None
     ) -> None:
-        distributed = dist.is_available() and dist.is_initialized()
+        distributed = in_process_group()
         if world_size is None:
             world_size = dist.get_world_size() if distributed else 1
         check_count("world_size", world_size)
@@ -90,7 +92,7 @@ class PersonSampler(_ShardedSampler):
         world_size: int | None = None,
     ) -> None:
         codes, _ = _encode("labels", labels)
-        self._groups = _Groups(codes)
+        self._groups = Buckets(codes)
         _check_available("people", people, len(self._groups.keys), "people in labels")
         check_count("images", images)
         self.people, self.images = people, images
@@ -139,7 +141,7 @@ class CameraSampler(_ShardedSampler):
         camera_codes, names = _encode("cameras", cameras, len(codes))
         if len(names) < 2:
             raise ValueError(f"cameras must hold at least 2 different ones, got {names.tolist()}")
-        self._groups = _Groups(codes * len(names) + camera_codes)
+        self._groups = Buckets(codes * len(names) + camera_codes)
         # The group of each person in each camera, or -1.
         table = np.full((codes.max() + 1, len(names)), -1)
         table.flat[self._groups.keys] = np.arange(len(self._groups.keys))
@@ -198,13 +200,13 @@ class TripletSampler(_ShardedSampler):
         self.batch_size = batch_size
         codes, people = _encode("labels", labels)
         camera_codes, names = _encode("cameras", cameras, len(codes))
-        self._groups = groups = _Groups(camera_codes * len(people) + codes)
+        self._groups = groups = Buckets(camera_codes * len(people) + codes)
         camera, person = np.divmod(groups.keys, len(people))
         camera_sizes = np.bincount(camera_codes)
         self._camera_starts = (camera_sizes.cumsum() - camera_sizes)[camera]
         self._negatives = camera_sizes[camera] - groups.sizes
 
-        anchors, positives = _Groups(person).pairs()
+        anchors, positives = Buckets(person).pairs()
         if anchor_camera is not None:
             if anchor_camera not in names.tolist():
                 raise ValueError(
@@ -228,7 +230,7 @@ class TripletSampler(_ShardedSampler):
         rounds, numbers = np.divmod(first + np.arange(self.batch_size), self.triplets)
         for round_ in range(rounds[-1] + 1):
             random, within = self._random(_ROUND, first_round + round_), rounds == round_
-            numbers[within] = _shuffled(numbers[within], self.triplets, random)
+            numbers[within] = shuffled(numbers[within], self.triplets, random)
 
         groups = self._groups
         pair = np.searchsorted(self._firsts, numbers, side="right") - 1
@@ -242,57 +244,13 @@ class TripletSampler(_ShardedSampler):
         return groups.members[np.concatenate(places)]
 
 
-class _Groups:
-    """The positions that hold each distinct key, in the order of the keys."""
-
-    def __init__(self, keys: np.ndarray) -> None:
-        self.members = np.argsort(keys, kind="stable")
-        self.keys, self.sizes = np.unique(keys, return_counts=True)
-        self.starts = self.sizes.cumsum() - self.sizes
-
-    def draw(self, groups: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-        """`count` members of each group, repeating them only once all are used."""
-        places = [
-            start + random.permutation(size)[np.arange(count) % size]
-            for start, size in zip(self.starts[groups], self.sizes[groups], strict=True)
-        ]
-        return self.members[np.concatenate(places)]
-
-    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """Every ordered pair of different members of one group."""
-        group = np.repeat(np.arange(len(self.keys)), self.sizes**2)
-        within = np.arange(len(group)) - ((self.sizes**2).cumsum() - self.sizes**2)[group]
-        first, second = self.members[self.starts[group] + np.divmod(within, self.sizes[group])]
-        return first[first != second], second[first != second]
-
-
-def _shuffled(numbers: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Applies a random permutation of range(count), without building it.
-
-    A Feistel network permutes the next power of four, and is applied until it lands in range.
-    """
-    bits = np.uint64(max(1, ((count - 1).bit_length() + 1) // 2))
-    keys = random.integers(1 << 64, size=6, dtype=np.uint64)
-    values = numbers.astype(np.uint64)
-    outside = np.ones(len(values), bool)
-    while outside.any():
-        left, right = np.divmod(values[outside], np.uint64(1) << bits)
-        for key in keys:
-            mixed = (right + key) * np.uint64(0x9E3779B97F4A7C15)
-            mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
-            left, right = right, left ^ mixed >> (np.uint64(64) - bits)
-        values[outside] = left << bits | right
-        outside = values >= np.uint64(count)
-    return values.astype(np.int64)
-
-
 def _encode(name: str, values: Any, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Each value's rank among the distinct values, and those values."""
     array = np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values)
     if array.ndim != 1 or not len(array) or rows not in (None, len(array)):
         wanted = "one value for each image" if rows is None else f"{rows} values to fit labels"
         raise ValueError(f"{name} must hold {wanted}, got shape {array.shape}")
-    if any(value is None or value != value for value in array.tolist()):
+    if array.dtype.kind not in "iuUb" and any(x is None or x != x for x in array.tolist()):
         raise ValueError(f"{name} must have no missing value, but holds None or NaN")
     distinct, codes = np.unique(array, return_inverse=True)
     return codes.astype(np.int64), distinct

@@ -1,9 +1,8 @@
-"""Checks labels and cameras, and the small options that the protocols share."""
-
-import operator
-from typing import Any
+"""What the protocols do with labels, cameras and seeds."""
 
 import numpy as np
+
+from reid_layers.ops.arguments import check_count
 
 
 def _is_text(ids: np.ndarray) -> bool:
@@ -31,12 +30,6 @@ def observations(labels: np.ndarray, cameras: np.ndarray) -> tuple[np.ndarray, n
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
-def as_count(name: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
-        raise ValueError(f"{name} must be an integer from {least} to {most:,}, got {value!r}")
-    return operator.index(value)
-
-
 def seeded(seed: int) -> np.random.RandomState:
     # NumPy freezes RandomState's stream, and no other.
-    return np.random.RandomState(as_count("seed", seed, 0, 2**32 - 1))
+    return np.random.RandomState(check_count("seed", seed, 0, 2**32 - 1))

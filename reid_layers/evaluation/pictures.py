@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_layers.evaluation.ids import as_count
 from reid_layers.evaluation.ranking import Ranking
 from reid_layers.evaluation.sheet import MAX_TILES, RIGHT, WRONG, Tile, save_sheet
 from reid_layers.files import PathLike, written_whole
 from reid_layers.matching.inputs import check_limit
+from reid_layers.ops.arguments import check_count
 
 # RGB bytes of shape (height, width, 3) by row number: a list or an array of them, or a function.
 Images = Sequence[np.ndarray] | Callable[[int], np.ndarray]
@@ -38,7 +38,7 @@ def save_cmc_plot(
     kind = plot_format(path)
     if not isinstance(rankings, Mapping) or not rankings or not all(rankings.values()):
         raise ValueError(f"rankings must map names to rankings, got {rankings!r}")
-    ranks = range(1, as_count("max_rank", max_rank, 2, 10_000) + 1)
+    ranks = range(1, check_count("max_rank", max_rank, 2, 10_000) + 1)
     figure = Figure(figsize=(6.4, 4.2), dpi=150, layout="constrained")
     axes = figure.subplots()
     lines, names = [], []
@@ -88,7 +88,9 @@ def save_ranked_sheet(
         raise ValueError("ranking holds no results to draw: pass top=10 to evaluate")
     last = len(ranking.first_ranks) - 1
     chosen = (
-        _sample(ranking) if queries is None else [as_count("queries", q, 0, last) for q in queries]
+        _sample(ranking)
+        if queries is None
+        else [check_count("queries", q, 0, last) for q in queries]
     )
     check_limit("the sheet", len(chosen) * (top + 1), MAX_TILES, "tiles")
     rows, titles = [], []

@@ -1,12 +1,11 @@
 """CMC, mAP and mINP from the ranks of each query's matches."""
 
 import dataclasses
-import sys
 from typing import Any
 
 from torch import Tensor
 
-from reid_layers.evaluation.ids import as_count
+from reid_layers.ops.arguments import check_count
 
 REPORTED_RANKS = (1, 5, 10, 20)
 REPORTED_CMC = 100
@@ -39,7 +38,7 @@ class Ranking:
 
     def rank(self, k: int) -> float:
         """The share of queries with a match in their first `k` results."""
-        return float(self.cmc[min(as_count("k", k, 1, sys.maxsize), len(self.cmc)) - 1])
+        return float(self.cmc[min(check_count("k", k), len(self.cmc)) - 1])
 
     def as_dict(self) -> dict[str, Any]:
         """The scores as JSON holds them, with the CMC curve up to rank 100."""

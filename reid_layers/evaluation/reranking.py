@@ -17,8 +17,8 @@ from reid_layers.evaluation.distances import (
     row_blocks,
     spans,
 )
-from reid_layers.evaluation.ids import as_count
 from reid_layers.matching.inputs import as_finite, check_limit
+from reid_layers.ops.arguments import check_count
 from reid_layers.reference.reranking import nearest_neighbours
 
 MAX_NEIGHBOURS = 200
@@ -38,7 +38,9 @@ class Reranking:
 
     def __post_init__(self) -> None:
         for name in ("k1", "k2"):
-            object.__setattr__(self, name, as_count(name, getattr(self, name), 1, MAX_NEIGHBOURS))
+            object.__setattr__(
+                self, name, check_count(name, getattr(self, name), 1, MAX_NEIGHBOURS)
+            )
         weight = as_finite("original_weight", self.original_weight)
         if not 0 <= weight <= 1:
             raise ValueError(f"original_weight must be from 0 to 1, got {weight}")

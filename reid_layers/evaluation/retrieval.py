@@ -5,12 +5,13 @@ import torch
 from torch import Tensor
 
 from reid_layers.evaluation.distances import Distances, row_blocks
-from reid_layers.evaluation.ids import as_count, observations
+from reid_layers.evaluation.ids import observations
 from reid_layers.evaluation.ranking import Ranking
 from reid_layers.evaluation.reranking import Reranking, reranked_blocks
 from reid_layers.evaluation.task import read_task, score
 from reid_layers.matching.inputs import ArrayLike, as_matrix, widened
 from reid_layers.matching.projection import Groups, Metric
+from reid_layers.ops.arguments import check_count
 
 AVERAGE_PRECISIONS = ("torchreid", "trapezoid")
 MAX_TOP = 1000
@@ -141,7 +142,7 @@ def _check_options(average_precision: str, top: int) -> None:
         raise ValueError(
             f"average_precision must be 'torchreid' or 'trapezoid', got {average_precision!r}"
         )
-    as_count("top", top, 0, MAX_TOP)
+    check_count("top", top, 0, MAX_TOP)
 
 
 def _settings(rerank: bool | Reranking) -> Reranking | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 from collections.abc import Collection
 from typing import Any
 
@@ -74,9 +75,11 @@ def check_choice(name: str, value: str, choices: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more, got {value!r}")
+def check_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
+        wanted = f", {least} or more" if most == math.inf else f" from {least} to {most:,}"
+        raise ValueError(f"{name} must be a whole number{wanted}, got {value!r}")
+    return operator.index(value)
 
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:

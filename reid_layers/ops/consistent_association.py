@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from reid_layers import native
-from reid_layers.ops.arguments import cast, working_dtype
+from reid_layers.ops.arguments import cast, check_count, working_dtype
 from reid_layers.ops.library import define, unobserved
 from reid_layers.reference import consistent_association as reference
 from reid_layers.reference.consistent_association import Scheme
@@ -46,10 +46,7 @@ def choose_scheme(
         )
 
     iterations = PAPER_ITERATIONS if iterations is None else iterations
-    if not hasattr(iterations, "__index__") or not 0 <= iterations <= MAX_ITERATIONS:
-        raise ValueError(
-            f"iterations must be an integer from 0 to {MAX_ITERATIONS:,}, got {iterations!r}"
-        )
+    iterations = check_count("iterations", iterations, 0, MAX_ITERATIONS)
     bound = 1 / (beta * n) if beta * n > 0 else math.inf
     step = PAPER_STEP_SHARE * min(bound, 1.0) if step is None else step
     if not 0 < step < bound:

@@ -59,9 +59,13 @@ _gather = define(
 torch.library.register_autograd(_gather, _backward, setup_context=_save, lib=LIBRARY)
 
 
+def in_process_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def gather(*tensors: Tensor) -> Sequence[Tensor]:
     """The rows of all processes in rank order, or the tensors themselves in a lone process."""
-    if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
+    if not (in_process_group() and dist.get_world_size() > 1):
         return tensors
     return _gather(list(tensors))[:-1]
 

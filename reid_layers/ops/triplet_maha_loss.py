@@ -146,14 +146,17 @@ def _backward(
             if for_weight:
                 # Lv goes with u, and Lu with v, which is why the kernel swapped them.
                 torch.mm(mapped.T, v_u, out=to_weight)
-            factors = (_times(mapped, weight, diagonal, out) if for_triplets else None), None
+            if for_triplets:
+                _times(mapped, weight, diagonal, out)
         else:
             v, u = v_u.split_with_sizes((size, size))
             if for_weight:
                 to_weight.addmm_(u.T, v) if index else torch.mm(u.T, v, out=to_weight)
-            factors = (product(u, symmetric, out) if for_triplets else None), mapped
+            if for_triplets:
+                product(u, symmetric, out)
         if for_triplets:
-            run.triplet_gradients(a, p, n, *factors, slots, slope, grad, euclidean, *outputs)
+            s_v = None if thin else mapped
+            run.triplet_gradients(a, p, n, out, s_v, slots, slope, grad, euclidean, *outputs)
 
     if for_weight and not thin:
         run.symmetrize(to_weight, 1.0 if factored else 0.5, to_weight)

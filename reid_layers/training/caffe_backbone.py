@@ -1,6 +1,5 @@
 """A Caffe net as a backbone, with the preprocessing that it was trained under."""
 
-import contextlib
 import copy
 import dataclasses
 import math
@@ -72,7 +71,7 @@ def caffe_backbone(
     is_dgd = "fc7" in layers and any(layer.startswith("inception_1a/") for layer in layers)
     spec: Spec = {"kind": "caffe", "until": until, "dgd": is_dgd and until is None}
     spec |= {"prototxt": prototxt.read_text("utf-8", "surrogateescape"), "input_shapes": {}}
-    net = _load(prototxt, weights, spec, python_path, mean=_parsed(mean))
+    net = _load(prototxt, weights, spec, python_path, mean=mean)
     if (
         len(net.inputs) != 1
         or len(net.outputs) != 1
@@ -119,13 +118,6 @@ def _load(
         return caffe.load_dgd(prototxt, weights)
     options = {"until": spec["until"], "input_shapes": spec["input_shapes"], **more}
     return caffe.load(prototxt, weights, python_path=python_path, **options)
-
-
-def _parsed(mean: PathLike | Sequence[float] | None) -> PathLike | Sequence[float] | None:
-    with contextlib.suppress(ValueError):
-        if isinstance(mean, str):
-            return [float(value) for value in mean.split(",")]
-    return mean
 
 
 def _converted(

@@ -7,17 +7,15 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.distributed as dist
 
-
-def _joined() -> bool:
-    return dist.is_available() and dist.is_initialized()
+from reid_layers.ops.gather import in_process_group
 
 
 def count() -> int:
-    return dist.get_world_size() if _joined() else 1
+    return dist.get_world_size() if in_process_group() else 1
 
 
 def rank() -> int:
-    return dist.get_rank() if _joined() else 0
+    return dist.get_rank() if in_process_group() else 0
 
 
 @contextlib.contextmanager
@@ -26,7 +24,7 @@ def process_group(device: torch.device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-        if not _joined() and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        if not in_process_group() and int(os.environ.get("WORLD_SIZE", 1)) > 1:
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
         yield

@@ -44,6 +44,14 @@ def test_every_layer(load, used_ops):
     assert used_ops == set(OPS) - {"winograd"}
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 7, 8, 9, 21])
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (4, 4), (16, 16), (57, 83)])
+def test_blobs_keep_their_values_through_the_change_of_layout(load, used_ops, channels, size):
+    x = torch.rand(3, channels, *size)
+    assert torch.equal(load(inputs(x=tuple(x.shape)) + layer("ReLU")).for_inference()(x), x)
+    assert {"load", "store"} <= used_ops
+
+
 def random_net(draw):
     """Branches of windows, norms and activations, with awkward numbers of channels."""
     text, blobs = inputs(x=(1, (channels := draw.choice([1, 3, 16])), 14, 17)), [("x", channels)]

@@ -45,6 +45,13 @@ def test_training_draws_every_crop_and_mirror():
     assert corners == {tuple(IMAGE[y, x].tolist()) for y in (0, 1) for x in (0, 7)}
 
 
+def test_a_typed_mean_may_be_negative_but_must_be_finite(load):
+    text = inputs(x=(1, 3, 4, 4)) + layer("ReLU")
+    assert load(text, mean="1, -2,3.5").preprocessing["x"].mean == (1, -2, 3.5)
+    with pytest.raises(ValueError, match="mean must be finite"):
+        load(text, mean="1,nan,3")
+
+
 def test_mean_files(load, tmp_path, write_blob, path):
     text = layer("Data", "", "x", 'data_param { mean_file: "/gone/m.binaryproto" crop_size: 4 }')
     with pytest.raises(ValueError, match=r"m\.binaryproto' was not found"):

@@ -73,6 +73,26 @@ def test_ties_keep_the_gallery_order(route, gallery, rule):
         assert_follows_definition(ranking, matrix, ids, rule)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("levels", [3, 10**6])
+def test_people_with_hundreds_of_images_follow_the_definition(route, dtype, levels):
+    ids = [torch.randint(top, (size,)) for top in (2, 4) for size in (5, 1300)]
+    # Signs of either kind, zeros included.
+    matrix = torch.randint(levels, (5, 1300)).to(dtype) * torch.randn(5, 1300).sign()
+    assert_follows_definition(evaluate_distances(matrix.to(route), *ids), matrix, ids)
+
+
+@pytest.mark.parametrize("multi_query", [False, True])
+@pytest.mark.parametrize("rename", [lambda x: -x - 2, lambda x: x + 1 << 32])
+def test_negative_and_huge_ids_stay_apart(rename, multi_query):
+    query, gallery, *ids = people()
+    renamed = [rename(x).where(x != -1, -1) for x in ids]
+    found, expected = (
+        evaluate(query, gallery, *x, multi_query=multi_query) for x in (renamed, ids)
+    )
+    assert found.mean_ap == pytest.approx(expected.mean_ap) and found.queries == expected.queries
+
+
 @pytest.mark.parametrize("rerank", [False, True])
 def test_a_collapsed_model_scores_as_chance(route, rerank):
     query, gallery, *ids = on(route, people(queries=100, gallery=300, count=30))
@@ -164,7 +184,7 @@ def test_autocast_changes_nothing_and_inputs_are_left_alone(device, metric):
         ({"metric": MahalanobisMetric.from_matrix(-torch.eye(3)), "rerank": True}, "indefinite"),
         ({"rerank": "no"}, "rerank must be"),
         ({"average_precision": "area"}, "average_precision must be"),
-        ({"top": -1}, "top must be an integer"),
+        ({"top": -1}, "top must be a whole number"),
     ],
 )
 def test_bad_input_is_named(changes, message):
@@ -174,9 +194,11 @@ def test_bad_input_is_named(changes, message):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-def test_distances_must_be_finite(value):
+def test_distances_must_be_finite(route, value):
     with pytest.raises(ValueError, match="distances has NaN or infinity in row 1"):
-        evaluate_distances([[0, 1], [1, value]], [1, 2], [1, 2], [1, 1], [2, 2])
+        evaluate_distances(
+            torch.tensor([[0, 1], [1, value]]).to(route), [1, 2], [1, 2], [1, 1], [2, 2]
+        )
 
 
 def test_market_1501_gives_torchreids_figures(market):

@@ -143,3 +143,12 @@ def test_a_saved_state_keeps_its_meaning():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_few_rows_get_the_values_and_gradients_of_many():
+    metric = MahalanobisMetric.from_matrix(torch.randn(20, 60).cov())
+    x = torch.randn(30, 20, requires_grad=True)
+    few, many = metric.transform(x[:2]), metric.transform(x)[:2]
+    torch.testing.assert_close(few, many)
+    grads = [torch.autograd.grad(y.square().sum(), (x, metric.offset)) for y in (few, many)]
+    torch.testing.assert_close(*grads)

@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from scipy.optimize import linear_sum_assignment
+from scipy.optimize import LinearConstraint, linear_sum_assignment, milp
 
 from benchmarks.networks import random_network
 from reid_layers import match, match_quality, match_scores, native
@@ -70,6 +70,31 @@ def test_tiny_open_sets_reach_the_optimum():
         found = match_scores(scores, cameras, threshold=threshold, spans=spans)
         assert found.objective == pytest.approx(value(found.identities, gains)), seed
         assert found.objective == pytest.approx(best_partition(gains), abs=1e-6), seed
+
+
+def best_by_integer_program(gains):
+    pairs = np.triu_indices(len(gains), 1)
+    unit = np.zeros((*gains.shape, len(pairs[0])))
+    unit[pairs] = unit[pairs[::-1]] = np.eye(len(pairs[0]))
+    triples = itertools.permutations(range(len(gains)), 3)
+    rules = [unit[i, j] + unit[j, k] - unit[i, k] for i, j, k in triples if i < k]
+    options = {"bounds": (0, 1), "integrality": 1, "options": {"mip_rel_gap": 0}}
+    return -milp(-gains[pairs].clip(-1e3), constraints=LinearConstraint(rules, ub=1), **options).fun
+
+
+def test_a_search_that_stops_early_has_the_optimum():
+    stopped_in_spite_of_conflicts = went_on = 0
+    for seed in SEEDS:
+        embeddings, _, cameras = random_network(4, 5, 8, 0.4 + seed % 4 / 10, 0.8, seed)
+        scores, seen = (embeddings @ embeddings.T).double().numpy(), []
+        gains = np.where(clashes(cameras.numpy()), -math.inf, scores - 0.5)
+        found = match_scores(scores, cameras, threshold=0.5, progress=seen.append)
+        if any(0.3 < done < 1 for done in seen):
+            went_on += 1
+            continue
+        assert found.objective == pytest.approx(best_by_integer_program(gains)), seed
+        stopped_in_spite_of_conflicts += found.objective < gains.clip(0).sum() / 2 - 1e-6
+    assert stopped_in_spite_of_conflicts >= 5 and went_on >= 5
 
 
 @pytest.mark.usefixtures("instruction_set")

@@ -138,9 +138,11 @@ def test_thresholds_come_from_people_who_were_not_trained_on(
     assert (together & truth).sum() > 0.6 * (together | truth).sum()
 
 
-def test_unknown_people_are_left_out(people, tmp_path):
+@pytest.mark.parametrize("nobody", [-1, "-1", ""])
+def test_unknown_people_are_left_out(people, tmp_path, nobody):
     known = people.labels > 5
-    partly = dataclasses.replace(people, labels=np.where(known, people.labels, -1))
+    people = dataclasses.replace(people, labels=people.labels.astype(type(nobody)))
+    partly = dataclasses.replace(people, labels=np.where(known, people.labels, nobody))
     one = train(partly, tmp_path / "one", **TINY, steps=2)
     other = train(people.subset(known), tmp_path / "other", **TINY, steps=2)
     assert torch.equal(one.head.projection.weight, other.head.projection.weight)

@@ -144,9 +144,9 @@ class Routine:
         workers, group = self.schedules.get(threads) or self._schedule(threads)
         floats = group * self.floats + SLACK
         arena = self._arena(workers * floats)
-        outputs = [torch.empty(*shape, dtype=torch.float32, device=CPU) for shape in self.shapes]
+        outputs = [arena.new_empty(shape) for shape in self.shapes]
         blobs = arena, *map(Tensor.contiguous, inputs), *outputs
-        # A small net takes only microseconds, so this goes around `native.Kernels` and DLPack.
+        # A small net takes only microseconds, so this goes around `native.Kernels`.
         table = array("Q", map(Tensor.data_ptr, blobs))
         arguments = self.program, table.buffer_info()[0], self.images, workers, group, floats
         self.kernel(threads, 0, 0, None, arguments)

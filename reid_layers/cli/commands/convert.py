@@ -18,12 +18,6 @@ def _shapes(context: click.Context, option: click.Parameter, values: tuple[str, 
     return shapes
 
 
-def _mean(context: click.Context, option: click.Parameter, value: str | None) -> Any:
-    if value and re.fullmatch(r"\d+(\.\d*)?(, ?\d+(\.\d*)?)*", value):
-        return tuple(map(float, value.split(",")))
-    return value
-
-
 @click.command("convert")
 @click.argument("prototxt", type=FILE)
 @click.argument("caffemodel", type=FILE, required=False)
@@ -49,7 +43,6 @@ def _mean(context: click.Context, option: click.Parameter, value: str | None) ->
 @click.option(
     "--mean",
     metavar="FILE|B,G,R",
-    callback=_mean,
     help="A .binaryproto mean image, or mean values.",
 )
 @click.option(
