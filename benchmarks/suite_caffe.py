@@ -113,6 +113,14 @@ def _real_models(peer: RealCaffe, folder: Path) -> Iterator[Row]:
             yield _beside_caffe(work, ours, peer, prototxt, weights, folder / "inputs.npz")
 
 
+def _call_alone(folder: Path) -> Row:
+    (prototxt := folder / "relu.prototxt").write_text(
+        'input: "x" input_shape { dim: [1, 1] } layer { type: "ReLU" bottom: "x" top: "y" }'
+    )
+    seconds = _seconds(caffe.load(prototxt).for_inference(), torch.zeros(1, 1))
+    return Row("A net of one ReLU on one value", duration(seconds))
+
+
 def _with_input_layers(prototxt: Path, given: dict[str, Tensor], folder: Path) -> Path:
     """A copy that Caffe can run without the databases of its data layers."""
     declared = [f'input: "{n}" input_shape {{ dim: {list(x.shape)} }}\n' for n, x in given.items()]
@@ -144,6 +152,7 @@ def run() -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             yield from _papers_nets(peer, Path(folder))
             yield from _real_models(peer, Path(folder))
+            yield _call_alone(Path(folder))
             yield from _loading(Path(folder))
     finally:
         peer.close()

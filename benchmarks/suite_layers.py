@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from benchmarks.harness import (
 )
 from reid_layers import caffe
 from reid_layers.layers import BatchTripletLoss, CADLLoss, TripletMahaLoss, TripletSelection
+from reid_layers.ops.memory import empty_like
 from reid_layers.reference.triplet_maha_loss import distance
 from reid_layers.reference.triplet_selection import triplet_selection
 
@@ -53,16 +55,23 @@ def needed_products(count: int, width: int, active: int, device: str) -> Callabl
     return lambda: [torch.mm(x, y, out=result) for x, y, result in products]
 
 
+def needed_traffic(batch: list[Tensor]) -> Callable[[], object]:
+    """Reads the triplets once for each pass, and writes new tensors as large as their gradients."""
+    rows = [x.detach() for x in batch]
+    return lambda: [(x.sum(), empty_like(x).copy_(x)) for x in rows]
+
+
 def mahalanobis(count: int, width: int, device: str) -> Iterator[Row]:
     batch = triplets(count, width, device)
     matrix = torch.eye(width, device=device, requires_grad=True)
     free, default = (TripletMahaLoss(width, free=free).to(device) for free in (True, False))
     default(*batch)
     active = int(default.statistics.active)
-    ours_free, ours, products, eager, fused = race(
+    ours_free, ours, products, traffic, eager, fused = race(
         step(free, *batch, parameters=[free.metric.offset]),
         step(default, *batch, parameters=[default.metric.offset]),
         needed_products(count, width, active if device == "cpu" else count, device),
+        needed_traffic(batch),
         step(two_distances, *batch, matrix),
         step(compiled(two_distances), *batch, matrix),
     )
@@ -74,7 +83,8 @@ def mahalanobis(count: int, width: int, device: str) -> Iterator[Row]:
     if targeted:
         yield Row(
             "The same, over its matrix products",
-            f"{duration(ours)}; products {duration(products)}; {ours / products:.2f}x",
+            f"{duration(ours)}; products {duration(products)}; {ours / products:.2f}x; "
+            f"the triplets' bytes alone {duration(traffic)}",
             "1.25x at most",
             ours / products <= 1.25,
         )
@@ -150,10 +160,27 @@ def cadl(solver: str, device: str) -> Iterator[Row]:
     yield Row(f"CADLLoss, {solver}, 6 cameras by 100 people, {device}", duration(larger))
 
 
+class _Idle(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        return inputs[0].new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+        return grads * 3
+
+
+def autograd_alone(device: str) -> Row:
+    inputs = [torch.zeros((), device=device, requires_grad=True) for _ in range(3)]
+    seconds = race(step(_Idle.apply, *inputs))[0]
+    return Row(f"An autograd function that does nothing, {device}", duration(seconds))
+
+
 def run() -> Iterator[Row]:
     torch.manual_seed(0)
     keep_freed_memory()
     for device in devices():
+        yield autograd_alone(device)
         for measure in (mahalanobis, selection):
             for size in SIZES + OTHER_SIZES:
                 yield from measure(*size, device)

@@ -9,6 +9,7 @@ import torch
 from benchmarks.harness import Row, duration, fastest, race, time_once, times
 
 Call = Callable[[], object]
+PLAIN = "eager torch"
 
 
 class Case(NamedTuple):
@@ -48,6 +49,8 @@ def measure(case: Case) -> Row:
         torch.set_num_threads(threads)
         ratios = [peers[name] / ours, min(peers_alone.values()) / alone]
         parts += [f"{name} {duration(peers[name])}", "{}, {} alone".format(*map(times, ratios))]
+        if name != PLAIN and PLAIN in peers and ratios[0] < 1:
+            parts.append(f"{PLAIN} {duration(peers[PLAIN])}")
     if floor := max(case.bytes_moved / copying, case.multiplications / multiplying):
         parts.append(f"floor {duration(floor)}")
     measured = "; ".join(filter(None, [*parts, case.note]))

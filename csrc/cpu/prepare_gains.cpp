@@ -40,7 +40,7 @@ void prepare(int threads, const T* scores, const int64_t* order, const int* firs
     const T* row = scores + order[i] * size;
     bool fine = true;
     for (int64_t j = 0; j < size; ++j) fine &= row[j] <= T(kLargestScore);
-    for (int64_t j = 0; !fine; ++j) {
+    for (int64_t j = 0, end = fine ? 0 : size; j < end; ++j) {
       if (!(row[j] <= T(kLargestScore))) refuse("numbers up to 1e30, or -inf", order[i], j, row[j]);
     }
     Range range;

@@ -117,7 +117,7 @@ Scores score(const std::vector<int32_t>& ranks, bool trapezoid) {
   return {double(ranks[0]), total / hits, hits / ranks.back()};
 }
 
-// See reference/rank_matches.py. `retrieved` starts as -1.
+// See reference/rank_matches.py.
 void rank_matches(const Context& context, Tensor distances, Tensor query_labels,
                   Tensor gallery_labels, Tensor query_cameras, Tensor gallery_cameras,
                   bool trapezoid, Tensor scores, Tensor retrieved) {
@@ -145,6 +145,7 @@ void rank_matches(const Context& context, Tensor distances, Tensor query_labels,
             if (top == 0) continue;
             least.assign(top, kInfinity<T>);
             Nearest<T> nearest{least.data(), retrieved.data<int64_t>() + query * top, top};
+            std::fill_n(nearest.indices, top, -1);
             nearest.offer_row(row, size, 0, [&](int32_t image) {
               return gallery.labels[image] != label || gallery.cameras[image] != camera;
             });

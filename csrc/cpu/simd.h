@@ -81,7 +81,7 @@ REID_SHARED std::pair<T, T> sum_lanes_of_both(Vector<T> a, Vector<T> b) {
     const __m256 mixed = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
     __m128 both = _mm256_castps256_ps128(mixed) + _mm256_extractf128_ps(mixed, 1);
     both += _mm_movehl_ps(both, both);
-    return {both[0], both[1]};
+    return {T(both[0]), T(both[1])};
   }
 #endif
   return {sum_lanes<T>(a), sum_lanes<T>(b)};

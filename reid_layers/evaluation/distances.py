@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from reid_layers.ops.products import dot_rows
 TILE = 1024
 BLOCK_ELEMENTS = 1 << 23
 # Wide galleries still get this many rows to a block, or reading the gallery would dominate.
-LEAST_ROWS = 128
+LEAST_ROWS = 256
 
 
 def has_kernels(values: Tensor) -> bool:
@@ -34,13 +34,23 @@ def has_kernels(values: Tensor) -> bool:
 
 def spans(length: int, most: int) -> list[slice]:
     """Cuts `length` into nearly equal pieces of at most `most`."""
-    pieces = max(1, math.ceil(length / most))
+    if length <= most:
+        return [slice(0, length)]
+    pieces = math.ceil(length / most)
     edges = [length * piece // pieces for piece in range(pieces + 1)]
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
 def row_blocks(rows: int, columns: int) -> list[slice]:
     return spans(rows, max(LEAST_ROWS, BLOCK_ELEMENTS // columns))
+
+
+def _tiles(gallery: Tensor, norms: Tensor, block: Tensor) -> Iterable[tuple[Tensor, ...]]:
+    """Cuts a block's work by columns. A CPU's product is a third faster on what its cache holds."""
+    columns = max(TILE, TILE**2 // 4 // block.shape[0])
+    if not block.is_cpu or block.shape[1] <= 2 * columns:
+        return [(gallery, norms, block)]
+    return zip(gallery.split(columns), norms.split(columns), block.split(columns, 1), strict=True)
 
 
 def _scale_into_range(*sides: Tensor) -> float:
@@ -99,7 +109,9 @@ class Distances:
             query, block = self.query, buffer
             if len(blocks) > 1:
                 query, block = query[rows], buffer[: rows.stop - rows.start]
-            yield rows, dot_rows(query, self.gallery, self.norms, scale=-2, out=block)
+            for gallery, norms, tile in _tiles(self.gallery, self.norms, block):
+                dot_rows(query, gallery, norms, scale=-2, out=tile)
+            yield rows, block
 
     def among_all(self) -> "AllPairs":
         points = torch.cat([self.query, self.gallery])

@@ -16,10 +16,9 @@ def shared_codes(name: str, query: np.ndarray, gallery: np.ndarray) -> list[np.n
             f"query_{name} and gallery_{name} must both be integers or both be text, "
             f"got {query[:1].tolist()[0]!r} and {gallery[:1].tolist()[0]!r}"
         )
-    if not _is_text(query):
-        query, gallery = (ids.astype(np.int64, copy=False) for ids in (query, gallery))
-    ids = np.concatenate([query, gallery])
-    if _is_text(ids) or np.count_nonzero((codes := ids.astype(np.int32)) != ids):
+    is_text = _is_text(query)
+    ids = np.concatenate([query, gallery], dtype=None if is_text else np.int64, casting="unsafe")
+    if is_text or np.count_nonzero((codes := ids.astype(np.int32)) != ids):
         codes = np.unique(ids, return_inverse=True)[1].astype(np.int32)
     return [codes[: len(query)], codes[len(query) :]]
 

@@ -140,7 +140,7 @@ def evaluate_network(
     else:
         points = as_points("embeddings", vectors, space, observed)
         choices = (
-            _nearest(points, seats)
+            _nearest(points, people, seats, unit)
             if solver == "nearest"
             else _relaxed(points, seats, unit, {"partial": not complete, **relaxed_options})
         )
@@ -190,17 +190,20 @@ def _identities(
     return found.identities.cpu().numpy()
 
 
-def _nearest(points: Points, seats: list[slice]) -> Choices:
-    for own in seats:
+def _nearest(points: Points, people: np.ndarray, seats: list[slice], unit: bool) -> Choices:
+    for own, asks in zip(seats, _shared_with(people, seats), strict=True):
         vectors, offsets = points.take(own)
-        chosen = np.zeros(len(points.vectors), np.int64)
-        for others in (slice(own.start), slice(own.stop, None)):
-            probes = points.vectors[others]
-            for rows in row_blocks(len(probes), len(vectors)):
-                scores = dot_rows(probes[rows], vectors, offsets)
-                # NumPy's is vectorised, and torch's is not.
-                best = scores.numpy().argmax(1) if scores.is_cpu else scores.argmax(1).cpu()
-                chosen[others][rows] = best
+        # Only those whom this camera saw can be right.
+        asks[own] = False
+        probes, chosen = np.flatnonzero(asks), np.zeros(len(people), np.int64)
+        for rows in row_blocks(len(probes), len(vectors)):
+            taken = points.vectors.index_select(
+                0, torch.from_numpy(probes[rows]).to(vectors.device)
+            )
+            scores = dot_rows(taken, vectors, None if unit else offsets)
+            # NumPy's is vectorised, and torch's is not.
+            best = scores.numpy().argmax(1) if scores.is_cpu else scores.argmax(1).cpu()
+            chosen[probes[rows]] = best
         yield chosen
 
 

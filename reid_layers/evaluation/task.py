@@ -60,7 +60,7 @@ def _refuse_matchless(task: Task) -> NoReturn:
 def score(blocks: Iterable[tuple[slice, Tensor]], task: Task, trapezoid: bool, top: int) -> Ranking:
     """`blocks` yields some queries, and their distances to the gallery images that are kept."""
     labels, gallery_labels, cameras, gallery_cameras = task[:4]
-    scores, retrieved = np.empty((len(labels), 3)), np.full((len(labels), top), -1)
+    scores, retrieved = np.empty((len(labels), 3)), np.empty((len(labels), top), np.int64)
     for rows, block in blocks:
         ids = labels[rows], gallery_labels, cameras[rows], gallery_cameras
         if has_kernels(block):
@@ -76,7 +76,7 @@ def score(blocks: Iterable[tuple[slice, Tensor]], task: Task, trapezoid: bool, t
     reached = np.bincount(first_ranks, minlength=len(gallery_labels) + 1)[1:].cumsum()
     if not reached[-1]:
         _refuse_matchless(task)
-    _, mean_ap, mean_inp = (scores[first_ranks > 0].sum(0) / reached[-1]).tolist()
+    _, mean_ap, mean_inp = (scores.compress(first_ranks, 0).sum(0) / reached[-1]).tolist()
     correct = retrieved >= 0
     if top:
         in_rows = np.where(correct, task.gallery_rows[retrieved], -1)

@@ -24,7 +24,7 @@ def as_array(name: str, values: ArrayLike) -> np.ndarray:
 def as_matrix(name: str, values: ArrayLike, max_rows: float = math.inf) -> torch.Tensor:
     """Real numbers with two axes, detached and on their own device."""
     array = values if isinstance(values, torch.Tensor) else as_array(name, values)
-    check_limit(name, max(array.shape[:1], default=0), max_rows, "rows")
+    check_limit(name, array.shape[0] if array.ndim else 0, max_rows, "rows")
     if isinstance(array, np.ndarray):
         if array.dtype.kind not in "fiub":
             raise ValueError(f"{name} must hold real numbers, got {array.dtype}")
@@ -35,7 +35,7 @@ def as_matrix(name: str, values: ArrayLike, max_rows: float = math.inf) -> torch
         values = torch.from_numpy(array)
     if values.is_complex() or values.layout != torch.strided:
         raise ValueError(f"{name} must be dense and real, got {values.layout} {values.dtype}")
-    if values.shape == (0,):
+    if values.ndim == 1 and not len(values):
         values = values.reshape(0, 0)
     if values.ndim != 2:
         raise ValueError(f"{name} must have two axes, got shape {tuple(values.shape)}")

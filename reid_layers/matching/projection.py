@@ -99,7 +99,8 @@ def centre_of(
     """
     sample = Groups(members[:: 1 + len(members) // _SAMPLED_FOR_CENTRE].copy())
     vectors = project(name, rows, sample, unit=unit, scale=scale).vectors
-    return vectors.cpu().median(0).values.to(rows.device)
+    ordered = np.sort(vectors.numpy(force=True), axis=0)
+    return torch.as_tensor(ordered[(len(ordered) - 1) // 2], device=rows.device)
 
 
 def _refuse(name: str, rows: Tensor, unit: bool) -> NoReturn:

@@ -11,7 +11,7 @@ from torch import Tensor
 from reid_layers import native
 from reid_layers.ops import arguments
 from reid_layers.ops.differentiable import Pass, differentiable, kernels, only_for_backward
-from reid_layers.ops.memory import empty
+from reid_layers.ops.memory import empty, empty_like
 from reid_layers.reference import triplet_selection as reference
 
 # Up to this many triplets, counting the smaller keys for each is quicker than calling a sort.
@@ -37,16 +37,20 @@ def _words(*tensors: Tensor) -> Sequence[Tensor]:
     return [x.view(torch.int16) for x in tensors] if tensors[0].itemsize == 2 else tensors
 
 
+def _three(like: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    first = empty(like, rows, like.shape[1])
+    return first, empty_like(first), empty_like(first)
+
+
 def _forward(
     anchor: Tensor, positive: Tensor, negative: Tensor, keep: float, drop_misordered: bool
 ) -> tuple[Tensor, ...]:
     """The kept triplets, and for each input row the output row whose gradient it gets, or -1."""
     run = kernels(anchor)
-    count, width = anchor.shape
+    count = anchor.shape[0]
     triplets = anchor.contiguous(), positive.contiguous(), negative.contiguous()
     wide = [x.float() for x in triplets] if anchor.itemsize == 2 else triplets
-    kept = _kept(count, keep)
-    outputs = [empty(anchor, kept, width) for _ in range(3)]
+    outputs = _three(anchor, _kept(count, keep))
     keys, slots = wide[0].new_empty(count), anchor.new_empty(count, dtype=torch.int64)
     run.selection_keys(*wide, drop_misordered, keys, slots)
     ranks = None
@@ -70,7 +74,7 @@ def _backward(
     anchor: Tensor, positive: Tensor, negative: Tensor, slots: Tensor
 ) -> tuple[Tensor, ...]:
     grads = anchor.contiguous(), positive.contiguous(), negative.contiguous()
-    outputs = tuple(empty(anchor, slots.shape[0], anchor.shape[1]) for _ in range(3))
+    outputs = _three(anchor, slots.shape[0])
     kernels(anchor).selection_unpack(*_words(*grads, *outputs), slots)
     return outputs
 
@@ -104,8 +108,9 @@ def _gradients(ctx: Any, backward: Any, *grads: Tensor | None) -> tuple[Tensor |
     given = [x for x in grads[:3] if x is not None]
     if not given:
         return (None,) * 5
-    filled = (torch.zeros_like(given[0]) if x is None else x for x in grads[:3])
-    return *backward(*filled, *ctx.saved_tensors), None, None
+    if len(given) < 3:
+        given = [torch.zeros_like(given[0]) if x is None else x for x in grads[:3]]
+    return *backward(*given, *ctx.saved_tensors), None, None
 
 
 _apply = differentiable(_FORWARD, _BACKWARD, _save, _gradients)

@@ -69,7 +69,7 @@ void max_pool(const Instruction& step, const Batch& batch) {
   slide(
       step, batch, -FLT_MAX,
       [](Floats most, Floats value, int64_t, int64_t) {
-        return (value > most) | (value != value) ? value : most;  // a NaN stays, as in torch
+        return ((value > most) | (value != value)) ? value : most;  // a NaN stays, as in torch
       },
       [&](Floats most, float, int64_t channel, int64_t) { return finish(step, channel, most); });
 }
