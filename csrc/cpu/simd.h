@@ -17,7 +17,8 @@
 namespace reid {
 inline namespace REID_ISA {
 
-#if defined(__AVX512F__)
+// REID_WIDE_VECTORS lets any processor test the code for AVX-512's width: `tools/check.sh wide`.
+#if defined(__AVX512F__) || defined(REID_WIDE_VECTORS)
 constexpr int kVectorBytes = 64;
 #elif defined(__AVX2__)
 constexpr int kVectorBytes = 32;
@@ -76,8 +77,8 @@ REID_SHARED T sum_lanes(Vector<T> value) {
 // The sums of two vectors' lanes, for little more than the cost of one.
 template <class T>
 REID_SHARED std::pair<T, T> sum_lanes_of_both(Vector<T> a, Vector<T> b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (std::is_same_v<T, float>) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<T, float> && sizeof a == 32) {
     const __m256 mixed = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
     __m128 both = _mm256_castps256_ps128(mixed) + _mm256_extractf128_ps(mixed, 1);
     both += _mm_movehl_ps(both, both);
@@ -99,9 +100,9 @@ REID_SHARED unsigned lanes_above(V a, V b) {
 #if defined(__AVX512F__)
   return kFloat ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_GT_OQ)
                 : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_GT_OQ);
-#elif defined(__AVX2__)
+#elif defined(__AVX2__) && !defined(REID_WIDE_VECTORS)
   return kFloat ? _mm256_movemask_ps(__m256(a > b)) : _mm256_movemask_pd(__m256d(a > b));
-#elif defined(__SSE2__)
+#elif defined(__SSE2__) && !defined(REID_WIDE_VECTORS)
   return kFloat ? _mm_movemask_ps(__m128(a > b)) : _mm_movemask_pd(__m128d(a > b));
 #else
   unsigned bits = 0;
@@ -145,7 +146,7 @@ REID_SHARED void transpose_square(Source source, Target target) {
 // Stops the compiler from loading a vector again for each of its uses.
 template <class V>
 REID_SHARED V in_register(V value) {
-#ifdef __SSE2__
+#if defined(__SSE2__) && !defined(REID_WIDE_VECTORS)
   asm("" : "+v"(value));
 #endif
   return value;
