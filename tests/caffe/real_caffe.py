@@ -79,6 +79,7 @@ if __name__ == "__main__":
     for line in sys.stdin:
         job = json.loads(line)
         os.chdir(job.pop("folder"))
+        caffe.set_random_seed(1)
         try:
             answer = {"value": globals()[job.pop("task")](**job)}
         except Exception:

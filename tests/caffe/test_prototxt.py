@@ -87,6 +87,8 @@ def test_real_caffe_takes_a_step_from_image_lists(real_caffe, model, tmp_path, w
     text = text.replace("batch_size: 90", "batch_size: 4").replace(
         "batch_size: 32", "batch_size: 1"
     )
+    # At this margin the truth cannot win by chance, which would leave no gradient.
+    text = text.replace("'margin': 0.1", "'margin': 1")
     write(text.replace("num_output: 4096", "num_output: 64"), f"{model}_train.prototxt")
     solver = write(caffe.prototxt_path(f"{model}_solver").read_text() + "solver_mode: CPU")
     real_caffe.ask(
