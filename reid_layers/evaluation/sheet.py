@@ -52,7 +52,7 @@ def save_sheet(
     if len(rows) * columns > MAX_TILES:
         raise ValueError(f"a sheet holds at most {MAX_TILES:,} tiles, got {len(rows)} x {columns}")
 
-    font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 11)
+    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", 11)
     framed_width, framed_height = _WIDTH + 2 * _FRAME, _HEIGHT + 2 * _FRAME
     captions = [tile.caption for row in rows for tile in row if tile is not None]
     step_x, step_y = framed_width + _GAP, framed_height + _text_height(captions) + _GAP
