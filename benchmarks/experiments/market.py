@@ -81,7 +81,7 @@ def report(market: str, run: Path) -> None:
 @main.command()
 @click.argument("market", type=click.Path(exists=True))
 @click.argument("out", type=click.Path(path_type=Path))
-@click.option("--steps", default=100, show_default=True)
+@click.option("--steps", default=500, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 def losses(market: str, out: Path, steps: int, seed: int) -> None:
     """Trains from ImageNet with each loss, into folders below OUT, and scores each model."""
