@@ -84,6 +84,10 @@ class Distances:
             query, gallery = query.double(), gallery.double()
         unit = is_cosine(metric)
         scale = 1.0 if unit else _scale_into_range(query, gallery)
+        if len(kept) < len(gallery):
+            # The rows that are left out are checked too: an infinite one would ruin the scale.
+            left_out = Groups(np.delete(np.arange(len(gallery)), kept))
+            project("gallery", gallery, left_out, unit=unit, scale=scale)
         centre = centre_of("gallery", gallery, kept, unit=unit, scale=scale)
         self.query, self.query_norms = project(
             "query", query, pooled, unit=unit, scale=scale, centre=centre

@@ -115,6 +115,8 @@ def evaluate_network(
         raise ValueError(f"solver={solver!r} takes no option {next(iter(relaxed_options))!r}")
     unit = is_cosine(metric)
     vectors = transformed("embeddings", as_matrix("embeddings", embeddings), metric)
+    # Every row is checked, so that no seed or label hides a bad one.
+    vectors = project("embeddings", vectors, unit=unit).vectors
     labels = as_ids("labels", labels, len(vectors))
     kept = np.flatnonzero(~is_unknown(labels))
     people = as_codes("labels", labels[kept], len(kept))
@@ -127,12 +129,9 @@ def evaluate_network(
     if multi_query:
         members, starts = Groups.of(groups)
         vectors = project("embeddings", vectors, Groups(kept[members], starts), unit=unit).vectors
-    else:
-        # Rows that are not drawn are checked too, so that no seed hides a bad one.
-        vectors = project("embeddings", vectors, unit=unit).vectors
     observed = Groups(groups[rows] if multi_query else kept[rows])
     people, views, space = people[rows], views[rows], "cosine" if unit else "euclidean"
-    complete = len(people) == (people.max() + 1) * len(names)
+    complete = solver != "nearest" and is_complete(people, views)
     seats = [slice(*ends) for ends in itertools.pairwise(np.append(0, np.bincount(views).cumsum()))]
     if solver == "discrete":
         identities = _identities(vectors[observed.members], views, space, threshold, complete)

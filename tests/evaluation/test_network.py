@@ -138,3 +138,9 @@ def test_published_ward_scores_give_the_published_accuracies(shared):
     assert accuracy[[0, 0, 1], [1, 2, 2]].tolist() == pytest.approx(
         [0.5714, 0.4514, 0.6171], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("multi_query", [False, True])
+def test_a_junk_row_must_be_finite_too(multi_query):
+    with pytest.raises(ValueError, match="embeddings has NaN or infinity in row 2"):
+        evaluate_network([[1], [1], [float("inf")]], [1, 1, -1], [1, 2, 2], multi_query=multi_query)

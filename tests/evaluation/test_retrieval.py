@@ -201,6 +201,13 @@ def test_distances_must_be_finite(route, value):
         )
 
 
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_junk_row_must_be_finite_too(metric, value):
+    with pytest.raises(ValueError, match="gallery has NaN or infinity in row 0"):
+        evaluate([[1.0]], [[value], [3.0], [2.0]], [1], [-1, 2, 1], [0], [1, 1, 1], metric=metric)
+
+
 def test_market_1501_gives_torchreids_figures(market):
     ranking = evaluate(*market)
     found = ranking.rank(1), ranking.rank(5), ranking.mean_ap
