@@ -4,17 +4,14 @@
 #include "common/kernel.h"
 #include "cpu/parallel.h"
 #include "cpu/search/buckets.h"
+#include "cpu/search/numbering.h"
 
 namespace reid {
 namespace {
 
 // Renumbers identities, which are below their count, from 0 by first appearance.
 void number_by_appearance(const Context&, Tensor identities) {
-  std::vector<int64_t> number(identities.size(0), -1);
-  int64_t *own = identities.data<int64_t>(), count = 0;
-  for (const int64_t* end = own + number.size(); own != end; ++own) {
-    *own = number[*own] < 0 ? number[*own] = count++ : number[*own];
-  }
+  renumber_identities(identities.data<int64_t>(), identities.size(0), identities.size(0));
 }
 REID_CPU_KERNEL(number_by_appearance);
 

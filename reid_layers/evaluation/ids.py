@@ -11,12 +11,12 @@ def _is_text(ids: np.ndarray) -> bool:
 
 def shared_codes(name: str, query: np.ndarray, gallery: np.ndarray) -> list[np.ndarray]:
     """The query's and the gallery's ids as int32, equal where they were equal."""
-    if _is_text(query) != _is_text(gallery):
+    is_text = _is_text(query)
+    if is_text != _is_text(gallery):
         raise ValueError(
             f"query_{name} and gallery_{name} must both be integers or both be text, "
             f"got {query[:1].tolist()[0]!r} and {gallery[:1].tolist()[0]!r}"
         )
-    is_text = _is_text(query)
     ids = np.concatenate([query, gallery], dtype=None if is_text else np.int64, casting="unsafe")
     if is_text or np.count_nonzero((codes := ids.astype(np.int32)) != ids):
         codes = np.unique(ids, return_inverse=True)[1].astype(np.int32)

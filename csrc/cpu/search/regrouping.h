@@ -9,6 +9,7 @@
 #include "cpu/search/buckets.h"
 #include "cpu/search/candidate_graph.h"
 #include "cpu/search/network.h"
+#include "cpu/search/numbering.h"
 #include "cpu/search/random.h"
 #include "cpu/search/sparse_assignment.h"
 
@@ -19,12 +20,8 @@ struct Partition {
   std::vector<int> identity;
   int count = 0;
 
-  // Numbers the identities from 0, by first appearance. They must be below `bound` now.
-  void renumber(int bound) {
-    std::vector<int> number(bound, -1);
-    count = 0;
-    for (int& own : identity) own = number[own] < 0 ? number[own] = count++ : number[own];
-  }
+  // The identities must be below `bound` now.
+  void renumber(int bound) { count = renumber_identities(identity.data(), identity.size(), bound); }
 };
 
 class Regrouping {
