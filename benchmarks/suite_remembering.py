@@ -16,7 +16,7 @@ MARKET = {
 }
 
 
-def _starts(rows: LabelledSite) -> np.ndarray:
+def starts_of(rows: LabelledSite) -> np.ndarray:
     """Of each row's track."""
     assert rows.spans is not None
     starts = np.full(rows.track_codes.max() + 1, np.inf)
@@ -26,7 +26,7 @@ def _starts(rows: LabelledSite) -> np.ndarray:
 
 def turns_of(rows: LabelledSite) -> np.ndarray:
     """For each row, how many tracks started before its own."""
-    keys = np.column_stack([_starts(rows), rows.track_codes])
+    keys = np.column_stack([starts_of(rows), rows.track_codes])
     return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
 
 
@@ -69,7 +69,7 @@ def run() -> Iterator[Row]:
         rows = LabelledSite(arrays["embeddings"].astype(np.float32), *columns)
         whole, greedy = rows.f1(rows.match().identities), greedy_gallery(rows)
         for way, calls, most in (
-            ("ten minutes", _starts(rows) // 600, 5),
+            ("ten minutes", starts_of(rows) // 600, 5),
             ("one track", turns_of(rows), 8),
         ):
             first, merged = streamed(rows, calls)

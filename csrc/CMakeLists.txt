@@ -39,7 +39,8 @@ set(vector_sources
     cpu/settle_identities.cpp
     cpu/symmetrize.cpp
     cpu/triplet_maha_loss.cpp
-    cpu/triplet_selection.cpp)
+    cpu/triplet_selection.cpp
+    cpu/weigh_groups.cpp)
 
 # The linker keeps the first copy of a shared inline function, so the sets must come from narrowest
 # to widest.

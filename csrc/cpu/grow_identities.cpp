@@ -167,17 +167,13 @@ class Growth {
   std::vector<std::vector<int>> slots_;
 };
 
-// The arguments up to `return_odds` are those of Evidence, and the next two those of SiteGroups.
+// `identities` and `neighbours` are those of SiteGroups.
 // `tolerance` is the share of a group's weight that may clash with the group that it joins.
 // `history`, `looks` and `margins` are (bars, tracks), and get the state after each bar.
-void grow_identities(const Context& context, Tensor vectors, Tensor weights, Tensor cameras,
-                     Tensor times, Tensor bounds, Tensor routes, Tensor edges, Tensor ratios,
-                     Tensor taught, Tensor link_starts, Tensor link_partners, Tensor link_odds,
-                     double sharpness, double return_odds, Tensor identities, Tensor neighbours,
-                     Tensor bars, double size_cost, double tolerance, Tensor history, Tensor looks,
-                     Tensor margins) {
-  const Evidence evidence(vectors, weights, cameras, times, bounds, routes, edges, ratios, taught,
-                          link_starts, link_partners, link_odds, sharpness, return_odds);
+void grow_identities(const Context& context, REID_EVIDENCE_PARAMETERS, Tensor identities,
+                     Tensor neighbours, Tensor bars, double size_cost, double tolerance,
+                     Tensor history, Tensor looks, Tensor margins) {
+  const Evidence evidence(REID_EVIDENCE_ARGUMENTS);
   SiteGroups groups(evidence, identities.data<int>(), neighbours.data<int>(), neighbours.size(1));
   Growth growth(evidence, groups, size_cost, tolerance, evidence.size > 500 ? context.threads : 1);
   const size_t size = evidence.size;

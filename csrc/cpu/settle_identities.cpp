@@ -84,16 +84,12 @@ void evict_clashes(const Evidence& evidence, const SiteGroups& groups, int* iden
   }
 }
 
-// The arguments up to `neighbours` are as for grow_identities, and `identities` is updated.
+// `identities` and `neighbours` are those of SiteGroups, and `identities` is updated.
 // `fits` is (tracks, 8): look, travel and position in the track's identity, the same for its best
 // rival, and then the last two fields of Standing.
-void settle_identities(const Context& context, Tensor vectors, Tensor weights, Tensor cameras,
-                       Tensor times, Tensor bounds, Tensor routes, Tensor edges, Tensor ratios,
-                       Tensor taught, Tensor link_starts, Tensor link_partners, Tensor link_odds,
-                       double sharpness, double return_odds, Tensor identities, Tensor neighbours,
-                       int64_t passes, double size_prior, Tensor fits) {
-  const Evidence evidence(vectors, weights, cameras, times, bounds, routes, edges, ratios, taught,
-                          link_starts, link_partners, link_odds, sharpness, return_odds);
+void settle_identities(const Context& context, REID_EVIDENCE_PARAMETERS, Tensor identities,
+                       Tensor neighbours, int64_t passes, double size_prior, Tensor fits) {
+  const Evidence evidence(REID_EVIDENCE_ARGUMENTS);
   const int size = evidence.size, depth = neighbours.size(1);
   const int threads = size > 500 ? context.threads : 1;
   int* identity = identities.data<int>();

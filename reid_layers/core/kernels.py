@@ -457,6 +457,30 @@ class Kernels:
         """Removes clashes, and moves each track to the identity that it fits best."""
 
     @kernel
+    def weigh_groups(
+        self,
+        *,
+        vectors: Array,
+        weights: Array,
+        cameras: Array,
+        times: Array | None,
+        bounds: Array | None,
+        routes: Array,
+        edges: Array,
+        ratios: Array,
+        taught: Array,
+        link_starts: Array,
+        link_partners: Array,
+        link_odds: Array,
+        sharpness: float,
+        return_odds: float,
+        identities: Array,
+        neighbours: Array,
+        odds: Array,
+    ) -> None:
+        """The log odds of some groups of a site's tracks against each of the others."""
+
+    @kernel
     def match_complete(
         self,
         *,

@@ -9,6 +9,15 @@
 
 #include "cpu/simd.h"
 
+// Kernels take their arguments one by one, and those that weigh evidence begin with these.
+#define REID_EVIDENCE_PARAMETERS                                                              \
+  Tensor vectors, Tensor weights, Tensor cameras, Tensor times, Tensor bounds, Tensor routes, \
+      Tensor edges, Tensor ratios, Tensor taught, Tensor link_starts, Tensor link_partners,   \
+      Tensor link_odds, double sharpness, double return_odds
+#define REID_EVIDENCE_ARGUMENTS                                                         \
+  vectors, weights, cameras, times, bounds, routes, edges, ratios, taught, link_starts, \
+      link_partners, link_odds, sharpness, return_odds
+
 namespace reid {
 inline namespace REID_ISA {
 
@@ -33,9 +42,7 @@ struct Evidence {
   const float* link_odds;
   float sharpness, return_odds;
 
-  Evidence(Tensor vectors, Tensor weights, Tensor cameras, Tensor times, Tensor bounds,
-           Tensor routes, Tensor edges, Tensor ratios, Tensor taught, Tensor link_starts,
-           Tensor link_partners, Tensor link_odds, double sharpness, double return_odds)
+  Evidence(REID_EVIDENCE_PARAMETERS)
       : size(vectors.size(0)),
         width(vectors.size(1)),
         camera_count(routes.size(0)),

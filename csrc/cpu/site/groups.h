@@ -146,6 +146,10 @@ class SiteGroups {
     return true;
   }
 
+  float cosine(const SiteGroup& a, const SiteGroup& b) const {
+    return evidence_.dot(a.sum.data(), b.sum.data()) / std::max(a.length * b.length, 1e-12f);
+  }
+
   // How well the track fits a group, which is taken without it.
   Fit fit(int track, int candidate) const {
     const SiteGroup& group = groups_[candidate];
@@ -194,10 +198,6 @@ class SiteGroups {
  private:
   static constexpr size_t kFewestRivals = 5, kMostRivals = 16;
   static constexpr size_t kSampledRivals = 3, kSampledTracks = 12;
-
-  float cosine(const SiteGroup& a, const SiteGroup& b) const {
-    return evidence_.dot(a.sum.data(), b.sum.data()) / std::max(a.length * b.length, 1e-12f);
-  }
 
   std::vector<int> nearest(int own) const {
     std::vector<std::pair<float, int>> scored;

@@ -63,7 +63,7 @@ def history_of(found: Search, earlier: list[np.ndarray]) -> History:
     return History(firmness, np.mean([shared(names) for names in earlier or [identities]], 0))
 
 
-def _chance(log_odds: np.ndarray) -> np.ndarray:
+def chance(log_odds: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(log_odds / 2)
 
 
@@ -113,9 +113,9 @@ def judge(
     odds = _site_odds(standing, return_odds) if regulars is None else np.inf
     confidence = np.zeros(len(tracks))
     if (standing.sizes > 1).any():
-        belief = _chance(max(odds, -4) + (standing.leads - LONE_LEAD).clip(0))
+        belief = chance(max(odds, -4) + (standing.leads - LONE_LEAD).clip(0))
         confidence = (
-            (belief > 0.5) * belief * _chance(features(standing, cameras, history) @ WEIGHTS + BIAS)
+            (belief > 0.5) * belief * chance(features(standing, cameras, history) @ WEIGHTS + BIAS)
         )
         if regulars is not None:
             confidence = np.where(np.isnan(regulars), confidence, regulars)
@@ -127,5 +127,5 @@ def judge(
     identities = np.unique(identities, return_inverse=True)[1]
     is_alone = np.bincount(identities[parts.first])[identities] == 1
     return Verdict(
-        identities, np.where(is_alone, np.nan, confidence), float(_chance(np.array(odds)))
+        identities, np.where(is_alone, np.nan, confidence), float(chance(np.array(odds)))
     )

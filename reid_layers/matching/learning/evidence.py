@@ -52,6 +52,10 @@ class Evidence(NamedTuple):
     return_odds: float  # for two groups that have a camera in common
     neighbours: np.ndarray  # (N, depth): the most alike pieces, best first, padded with -1
 
+    def timed(self, travel: Travel, taught: np.ndarray) -> "Evidence":
+        """The same with other travel times, which were learnt from the identities `taught`."""
+        return self._replace(**travel._asdict(), taught=taught.astype(np.int32))
+
 
 class Scales(NamedTuple):
     """The last two numbers of `Evidence`."""

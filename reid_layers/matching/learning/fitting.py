@@ -70,6 +70,7 @@ def fit(
     lessons: Lessons | None = None,
 ) -> Fitted:
     """For two or more tracks. The first turn starts from `lessons`, if there are any."""
+    is_taught = lessons is not None
     lessons = lessons or Lessons(np.full(len(rows.tracks), UNKNOWN), FIRST_SHARPNESS, [])
     look = untaught = LookLearner(rows, pieces_of(rows)).untaught()[0]
     people_return = False
@@ -81,6 +82,8 @@ def fit(
             pieces = pieces_of(rows, find_cuts(rows, look.vectors(rows.vectors, rows.cameras)))
             scene = _Scene(rows, pieces, bounds)
         look, travel, overlaps, evidence = scene.weighed(lessons, people_return, stage(own, 0, 0.5))
+        if turn == 0 and is_taught:
+            travel, evidence = _timed_afresh(evidence, pieces, stage(own, 0.5, 0.5))
         found = grouping.search(evidence, stage(own, 0.5, 1))
         if turn == 0 and (freer := _search_with_returns(evidence, found, stage(own, 1, 1))):
             evidence, found, people_return = evidence._replace(return_odds=0.0), freer, True
@@ -100,6 +103,17 @@ def fit(
     return _with_regulars(rows, fitted, followed, stage(last, 0.5, 1)) if followed else fitted
 
 
+def _timed_afresh(
+    evidence: Evidence, pieces: Pieces, report: native.Progress
+) -> tuple[Travel, Evidence]:
+    """Travel times from a search by look alone. Once a camera's clock has jumped, those of earlier
+    lessons would keep out the very matches that show the new delay."""
+    untimed = evidence._replace(routes=np.full_like(evidence.routes, -1))
+    taught = _teachers(grouping.search(untimed, report).standing)
+    travel = learn_travel(pieces, taught)
+    return travel, evidence.timed(travel, taught)
+
+
 def _search_with_returns(
     evidence: Evidence, found: grouping.Search, report: native.Progress
 ) -> grouping.Search | None:
@@ -115,11 +129,13 @@ def _search_with_returns(
 def _lessons_of(
     standing: grouping.Standing, pieces: Pieces, sharpness: float, overlaps: list[position.Overlap]
 ) -> Lessons:
-    teaches = (standing.sizes > 1) & (standing.margins > 0)
     sharpness = float(np.clip(sharpness * TAIL_SCALE / standing.tail_scale, *SHARPNESSES))
-    return Lessons(
-        np.where(teaches, standing.identities, UNKNOWN)[pieces.of_row], sharpness, overlaps
-    )
+    return Lessons(_teachers(standing)[pieces.of_row], sharpness, overlaps)
+
+
+def _teachers(standing: grouping.Standing) -> np.ndarray:
+    """Each piece's identity, or UNKNOWN where it is in doubt."""
+    return np.where((standing.sizes > 1) & (standing.margins > 0), standing.identities, UNKNOWN)
 
 
 def verdict_of(fitted: Fitted, tracks: np.ndarray) -> Verdict:

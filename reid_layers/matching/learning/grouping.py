@@ -73,8 +73,9 @@ class Standing(NamedTuple):
         return self.own.sum(1) - self.rival.sum(1)
 
 
-def bars_down_to(last: float) -> np.ndarray:
-    return np.arange(last, max(FIRST_BAR, last) + STEP, STEP)[::-1].copy()
+def bars_down_to(last: float, every: int = 1) -> np.ndarray:
+    """With `every`, only one step in so many."""
+    return np.arange(last, max(FIRST_BAR, last) + STEP, STEP)[::every][::-1].copy()
 
 
 def grow(
@@ -113,6 +114,14 @@ def settle(
         progress=report,
     )
     return Standing(identities.astype(np.int64), fits[:, :3], fits[:, 3:6], *fits[:, 6:].T)
+
+
+def weigh(evidence: Evidence, groups: np.ndarray, asked: int) -> np.ndarray:
+    """(asked, others, 3): look, travel and position between each of the first groups and each of
+    the rest. Groups are numbered without gaps. Travel is minus infinity where two clash."""
+    odds = np.empty((asked, groups.max() + 1 - asked, 3), np.float32)
+    native.HOST.weigh_groups(**evidence._asdict(), identities=groups.astype(np.int32), odds=odds)
+    return odds
 
 
 class Search(NamedTuple):

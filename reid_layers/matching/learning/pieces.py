@@ -33,8 +33,12 @@ class Pieces:
     @property
     def weights(self) -> np.ndarray:
         """How far each is trusted. They average 1."""
-        trust = self.counts / (self.counts + HALF_TRUST)
+        trust = trust_of(self.counts)
         return (trust / trust.mean()).astype(np.float32)
+
+
+def trust_of(counts: np.ndarray) -> np.ndarray:
+    return counts / (counts + HALF_TRUST)
 
 
 def pieces_of(rows: Rows, cuts: np.ndarray | None = None) -> Pieces:

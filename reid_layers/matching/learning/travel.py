@@ -12,6 +12,7 @@ import numpy as np
 
 from reid_layers.core.ids import UNKNOWN
 from reid_layers.matching.learning.pieces import Pieces
+from reid_layers.matching.learning.rows import ranks_within
 
 CELLS = 64
 # The density is a mixture of a flat part and of windows with these half-widths in rank.
@@ -56,7 +57,8 @@ def _pairs_within(identities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.append(first, second), np.append(second, first)
 
 
-def learn_travel(pieces: Pieces, identities: np.ndarray) -> Travel:
+def learn_travel(pieces: Pieces, identities: np.ndarray, latest: int | None = None) -> Travel:
+    """With `latest`, each route's delays are those of its last so many matches."""
     counts = np.bincount(pieces.cameras)
     first, second = _pairs_within(identities)
     route = pieces.cameras[first] * len(counts) + pieces.cameras[second]
@@ -69,7 +71,11 @@ def learn_travel(pieces: Pieces, identities: np.ndarray) -> Travel:
     edges, ratios = np.zeros((len(used), CELLS - 1)), np.ones((len(used), CELLS, 2), np.float32)
     if pieces.times is not None and len(timed):
         random = np.random.default_rng(0)
-        kept = matches[route] * random.random(len(route)) < _MOST_PAIRS_PER_ROUTE
+        if latest is None:
+            kept = matches[route] * random.random(len(route)) < _MOST_PAIRS_PER_ROUTE
+        else:
+            starts = np.maximum(pieces.times[first, 0], pieces.times[second, 0])
+            kept = ranks_within(route, -starts) < latest
         kept &= matches[route] >= _FEWEST_MATCHES
         delays = pieces.times[second[kept], 0] - pieces.times[first[kept], 1]
         chance = _chance_quantiles(pieces.times, counts, timed, random)

@@ -7,11 +7,12 @@ import numpy as np
 from reid_layers.core import native
 from reid_layers.core.ids import UNKNOWN
 from reid_layers.matching.learning.rows import run_numbers
-from reid_layers.matching.site import numbering, searching
+from reid_layers.matching.site import extending, numbering
 from reid_layers.matching.site.arrivals import Arrivals, in_turn, remember
 from reid_layers.matching.site.continuing import continued
 from reid_layers.matching.site.knowledge import save_knowledge
 from reid_layers.matching.site.memory import Memory
+from reid_layers.matching.site.relearning import relearn
 from reid_layers.matching.site.searching import Opinion
 from reid_layers.matching.site.stretches import MOST_STRETCHES, Stretches, save_stretches
 
@@ -39,13 +40,18 @@ def learn_stored(
     if len(memory) < 2:
         return None
     rows = memory.stretches(window(memory))
-    return _learn(memory, rows, memory["camera"][memory.places(rows.owners)], bounds, saves)
+    return _learn(memory, rows, memory["camera"][memory.places(rows.owners)], 0, bounds, saves)
 
 
 def _learn(
-    memory: Memory, rows: Stretches, cameras: np.ndarray, bounds: np.ndarray | None, saves: bool
+    memory: Memory,
+    rows: Stretches,
+    cameras: np.ndarray,
+    fresh: int,
+    bounds: np.ndarray | None,
+    saves: bool,
 ) -> Opinion:
-    knowledge, opinion = searching.relearn(memory, rows, cameras, bounds)
+    knowledge, opinion = relearn(memory, rows, cameras, fresh, bounds)
     memory.know(knowledge)
     if saves:
         stored = rows.owners[rows.owners >= 0]
@@ -110,23 +116,22 @@ class Adding:
         if learns:
             beside = np.arange(len(memory))
         elif not np.isnan(new.boxes).any():
-            beside = np.union1d(goes_on, searching.nearby(memory, new.times))
+            beside = np.union1d(goes_on, extending.nearby(memory, new.times))
         old = memory.stretches(beside)
         given = Stretches.joined(new, old)
         cameras = np.append(
             self.arrivals.cameras[rows], memory["camera"][memory.places(old.owners)]
         )
         if len(memory) + len(tracks) - len(goes_on) < 2:
-            alike = np.zeros(len(cameras), np.int64)
-            opinion = Opinion(given.owners, alike, np.full(len(alike), np.nan), alike)
+            opinion = Opinion.alone(given.owners)
         elif learns:
-            opinion = _learn(memory, given, cameras, self.bounds, True)
+            opinion = _learn(memory, given, cameras, len(rows), self.bounds, True)
         else:
-            opinion = searching.extend(memory, given, cameras, owners, self.bounds)
+            opinion = extending.extend(memory, given, cameras, len(rows), self.bounds)
         if len(memory) + len(tracks) < FEWEST_TO_CUT:
             whole = numbering.commonest(opinion.owners, opinion.groups)
             whole = whole[np.searchsorted(opinion.owners[whole], opinion.owners)]
-            opinion = Opinion(*(column[whole] for column in opinion))
+            opinion = opinion.take(whole)
         self._keep(rows, new, old, opinion, learns)
 
     def _note_step(self, rows: Stretches) -> None:
@@ -145,7 +150,7 @@ class Adding:
         memory = self.memory
         stored = np.flatnonzero((opinion.owners >= 0) & (opinion.groups != UNKNOWN))
         best = stored[numbering.commonest(opinion.owners[stored], opinion.groups[stored])]
-        own = Opinion(*(column[best] for column in opinion))
+        own = opinion.take(best)
         places = memory.places(own.owners)
         moves = np.ones(len(best), bool) if moved is None else np.isin(own.owners, moved)
         votes = moves if moved is None else ~moves
@@ -168,9 +173,8 @@ class Adding:
         first = np.unique(part, return_index=True)[1]
         owners, groups = new.owners[first], opinion.groups[first]
         confidence = np.bincount(part, opinion.confidence[:size]) / np.bincount(part)
-        rest = Opinion(*(column[size:] for column in opinion))
-        moved = np.append(owners, rest.owners[searching.is_recent(memory, rest.owners)])
-        stored, clusters = self._regroup(rest, groups, None if learns else moved)
+        rest = opinion.take(slice(size, None))
+        stored, clusters = self._regroup(rest, groups, None if learns else owners)
 
         goes_on = (owners >= 0) & np.append(True, owners[1:] != owners[:-1])
         goes_on[goes_on] = (
@@ -201,12 +205,8 @@ class Adding:
             self._merge(stored)
 
         seats = np.column_stack([columns["camera"], means.times])[starting]
-        clusters = numbering.without_newcomers(
-            memory,
-            clusters[starts],
-            confidence[starts],
-            means.vectors[starting],
-            columns["camera"][starting],
+        clusters, confidence[starts] = numbering.welcomed(
+            memory, clusters[starts], confidence[starts], opinion.take(first[starts])
         )
         numbers, given, is_joined = numbering.name(
             memory, clusters, seats, means.vectors[starting], self.bounds

@@ -24,13 +24,21 @@ def absolute(spans: np.ndarray, name: str = "spans") -> tuple[np.ndarray, str]:
     return times, kind
 
 
-def moment(name: str, value: Any, kind: str) -> float:
-    """One time on a site's clock. Footage's numbers are seconds since 1970, so a date fits them."""
+def _is_date(time: float) -> bool:
+    """Seconds since 1970, from 2001 to 2096, as dated footage has them."""
+    return 1e9 < time < 4e9
+
+
+def moment(name: str, value: Any, kind: str, latest: float) -> float:
+    """One time on a site's clock. A date fits numbers only if the `latest` of them is one too."""
     if kind == NO_TIMES:
         raise ValueError(f"{name} needs times, and this site's tracks came without spans")
     times, own = absolute(as_spans(np.array([[value, value]], object), 1, name), name)
-    if own != kind and (own, kind) != (DATES, NUMBERS):
-        raise ValueError(f"{name} must be like this site's times, which are {kind}; got {value!r}")
+    if own != kind and not ((own, kind) == (DATES, NUMBERS) and _is_date(latest)):
+        raise ValueError(
+            f"{name} must be like this site's times, which are {kind} such as "
+            f"{in_words(shown(latest, kind))}; got {value}"
+        )
     return float(times[0, 0])
 
 
@@ -53,8 +61,7 @@ def shown(time: float, kind: str) -> Any:
 
 def in_words(time: Any) -> str:
     """A time as `shown` gives it, for people to read."""
-    # Seconds since 1970, from 2001 to 2096, as dated footage has them.
-    if isinstance(time, float) and 1e9 < time < 4e9:
+    if isinstance(time, float) and _is_date(time):
         time = shown(time, DATES)
     if isinstance(time, np.datetime64):
         return str(time.astype("datetime64[s]")).replace("T", " ")

@@ -19,6 +19,11 @@ def _heir(memory: Memory, number: int) -> int:
     return number if heir is None else heir
 
 
+def _moment(memory: Memory, name: str, value: Any) -> float:
+    settings = memory.settings
+    return clock.moment(name, value, settings["clock"] or clock.NO_TIMES, settings.get("latest", 0))
+
+
 def current(memory: Memory, number: Any) -> int:
     """The number that stands for this one today. One that nobody has is a ValueError."""
     number = check_count("an identity", number, 0, _MOST)
@@ -49,9 +54,7 @@ def place_of(memory: Memory, track: Any) -> int:
         camera = names.index(str(track[0])) if str(track[0]) in names else -1
         places = memory.of_track(camera, str(track[1]))
         if len(track) == 3:
-            time = clock.moment(
-                "a track's time", track[2], memory.settings["clock"] or clock.NO_TIMES
-            )
+            time = _moment(memory, "a track's time", track[2])
             places = places[(memory["start"][places] <= time) & (time <= memory["end"][places])]
     else:
         raise ValueError(f"a track must be (camera, track) or (camera, track, time), got {track!r}")
@@ -100,9 +103,7 @@ def chosen(memory: Memory, identity: Any, before: Any) -> np.ndarray:
             numbers.append(_heir(memory, number))
         places = memory.among("number", numbers)
     if before is not None and memory.settings["clock"]:
-        places = places[
-            memory["end"][places] < clock.moment("before", before, memory.settings["clock"])
-        ]
+        places = places[memory["end"][places] < _moment(memory, "before", before)]
     return places
 
 

@@ -29,6 +29,8 @@ class Norms(NamedTuple):
     likeness: float  # of one track's last row and the rest of it, or NaN
     kinship: float  # the cosine between a piece and the rest of its identity, or NaN
     spread: float  # of that
+    newcomers: np.ndarray  # for each camera, the log odds that a track is its person's first
+    has_regulars: bool  # whether a few people are in view much of the time
     findings: str
 
 
@@ -73,6 +75,10 @@ class Knowledge(NamedTuple):
         biases = self.look.biases
         new = biases.mean(0).expand(max(cameras - len(biases), 0), -1)
         return self.look._replace(biases=torch.cat([biases, new]))
+
+    def norms_among(self, cameras: int) -> Norms:
+        new = cameras - len(self.norms.newcomers)
+        return self.norms._replace(newcomers=np.pad(self.norms.newcomers, (0, new), "mean"))
 
     def travel_among(self, cameras: int) -> Travel:
         new = cameras - len(self.travel.routes)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reid_layers.matching.learning.rows import WIDTH
+from reid_layers.matching.learning.rows import WIDTH, ranks_within
 from reid_layers.matching.site.knowledge import Knowledge, load_knowledge
 from reid_layers.matching.site.store import Store
 from reid_layers.matching.site.stretches import Stretches, load_stretches
@@ -63,10 +63,8 @@ class Memory:
 
     def latest(self, column: str, values: Any, most: int) -> np.ndarray:
         """The places of the newest sightings that have each of these values, up to `most`."""
-        places = self.among(column, values)[::-1]
-        places = places[np.argsort(self[column][places], kind="stable")]
-        own = self[column][places]
-        return places[np.arange(len(own)) - np.searchsorted(own, own) < most]
+        places = self.among(column, values)
+        return places[ranks_within(self[column][places], -self["id"][places]) < most]
 
     def of_track(self, camera: int, track: str | None, most: int = -1) -> np.ndarray:
         """The places of the sightings that have this track's name, newest first."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from reid_layers.core import ids
-from reid_layers.matching.learning.rows import group_sums
+from reid_layers.matching.learning.confidence import LEAST_CONFIDENCE
 from reid_layers.matching.site import clock
 from reid_layers.matching.site.memory import Memory
 from reid_layers.matching.site.searching import Opinion
@@ -18,9 +18,6 @@ MERGING_SHARE, MERGING_CONFIDENCE = 0.75, 0.7
 _ENOUGH_SEARCHED = 8
 # Nor may the two fall more than this many spreads short of looking like one person.
 MERGING_SHORTFALL = 2.5
-# Newcomers have no partners yet, so the search offers them to others. A logistic fit to 900 such
-# joins, on real and simulated sites, weighs its log odds against their shortfall.
-SEARCH_WEIGHT, SHORTFALL_WEIGHT = 0.8, -0.7
 
 
 def runs(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -138,30 +135,17 @@ def merge_numbers(memory: Memory, opinion: Opinion, bounds: np.ndarray | None) -
     return merged
 
 
-def without_newcomers(
-    memory: Memory,
-    clusters: np.ndarray,
-    confidence: np.ndarray,
-    means: np.ndarray,
-    cameras: np.ndarray,
-) -> np.ndarray:
-    """New sightings' clusters. Those that are too unlike the old ones in theirs get their own."""
-    members = memory.among("cluster", clusters)
-    if not len(members) or not (known := memory.knowledge):
-        return clusters
-    distinct, own = np.unique(clusters, return_inverse=True)
-    old = np.searchsorted(distinct, memory["cluster"][members])
-    shortfalls = known.shortfalls(
-        group_sums(known.vectors(means, cameras), own, len(distinct)),
-        group_sums(memory.vectors[members], old, len(distinct)),
-    )
-    chances = (np.bincount(own, np.nan_to_num(confidence, nan=1)) / np.bincount(own)).clip(
-        0.01, 0.99
-    )
-    odds = SEARCH_WEIGHT * np.log(chances / (1 - chances)) + SHORTFALL_WEIGHT * shortfalls
-    leaves = (odds < 0) & (shortfalls > 0) & (np.bincount(old, minlength=len(distinct)) > 0)
-    distinct[leaves] = memory.fresh("next_cluster", np.count_nonzero(leaves))
-    return distinct[own]
+def welcomed(
+    memory: Memory, clusters: np.ndarray, confidence: np.ndarray, opinion: Opinion
+) -> tuple[np.ndarray, np.ndarray]:
+    """New sightings' clusters and confidence, given the search's. Those who likely return take
+    their partner's cluster, and newcomers leave any that was there before them."""
+    returns, clusters = opinion.chances >= LEAST_CONFIDENCE, clusters.copy()
+    leaves = (opinion.chances < LEAST_CONFIDENCE) & np.isin(clusters, memory["cluster"])
+    distinct, own = np.unique(clusters[leaves], return_inverse=True)
+    clusters[leaves] = memory.fresh("next_cluster", len(distinct))[own]
+    clusters[returns] = memory["cluster"][memory.places(opinion.partners[returns])]
+    return clusters, np.where(returns, opinion.chances, confidence)
 
 
 def name(

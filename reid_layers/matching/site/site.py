@@ -82,7 +82,7 @@ class Site:
         self.path = None if path is None else os.fspath(path)
         self._store = Store(path, read_only=read_only, timeout=timeout)
         self._memory, self._lock = Memory(self._store), threading.RLock()
-        self._log_holds_forgotten = False
+        self._log_holds_forgotten = self._has_expired = False
         try:
             self._configure(metric, period)
         except BaseException:
@@ -124,10 +124,22 @@ class Site:
         return "Site()" if self.path is None else f"Site({self.path!r})"
 
     def close(self) -> None:
-        """Lets go of the file. All that was added is in it already."""
+        """Lets go of the file. All that was added is in it already.
+
+        If retention has erased tracks, it first rewrites the file, as `forget` does.
+
+        Raises:
+            OSError: the file could not be rewritten. It is whole, and `forget([])` tries again.
+        """
         with self._lock:
-            self._store.close()
-            self._memory.clear()
+            try:
+                if self._has_expired and self.path is not None:
+                    self._store.rewrite()
+                    self._store.empty_log(waits=False)
+            finally:
+                self._has_expired = False
+                self._store.close()
+                self._memory.clear()
 
     @contextlib.contextmanager
     def _using(self, *, writes: bool) -> Iterator[Memory]:
@@ -210,7 +222,8 @@ class Site:
                 numbers = memory["number"][memory.places(distinct)][own]
                 saved = self._store.by_id("SELECT confidence FROM sightings", distinct)
                 sure = np.array([x for (x,) in saved], np.float32)
-                self._log_holds_forgotten |= self._expire()
+                if self._expire():
+                    self._log_holds_forgotten = self._has_expired = True
             if self._log_holds_forgotten:
                 # The rows are in, so a failure here is left for the next call to mend.
                 with contextlib.suppress(OSError):

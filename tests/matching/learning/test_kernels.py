@@ -1,4 +1,4 @@
-"""The kernels that grow and settle identities, against plain loops over every pair."""
+"""The kernels that grow, settle and weigh identities, against plain loops over every pair."""
 
 import itertools
 import math
@@ -200,3 +200,21 @@ def test_growth_lets_only_the_tolerated_share_clash(tolerance, groups):
     )
     growth = grouping.grow(evidence, np.arange(8) // 4, np.array([-99.0]), tolerance)
     assert len(np.unique(growth.groups)) == groups
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_weighing_gives_each_asked_groups_odds_against_each_other_one(seed):
+    evidence = random_evidence(seed, 14)
+    names = grouping.settle(
+        evidence, np.random.default_rng(seed).integers(7, size=14), 0
+    ).identities
+    groups, oracle = (
+        [np.flatnonzero(names == k).tolist() for k in np.unique(names)],
+        Oracle(evidence),
+    )
+    odds = grouping.weigh(evidence, names, 3)
+    assert odds.shape == (3, len(groups) - 3, 3)
+    for (i, a), (j, b) in itertools.product(enumerate(groups[:3]), enumerate(groups[3:])):
+        expected = oracle.odds(a, b)
+        expected[1] = -math.inf if oracle.clash(a, b) else expected[1]
+        assert odds[i, j] == pytest.approx(expected, abs=1e-3)

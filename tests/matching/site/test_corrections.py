@@ -1,5 +1,5 @@
 import math
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -155,3 +155,22 @@ def test_retention_needs_times():
         Site(retention=5).add(looks([0]), [0])
     with pytest.raises(ValueError, match="above 0"):
         Site(retention=0)
+
+
+@pytest.mark.parametrize("start", [0, 1.77e12])
+def test_a_date_is_refused_where_the_numbers_are_not_seconds_since_1970(start):
+    site = Site()
+    site.add(looks([0, 1]), ["door", "hall"], spans=[(start, start + 1)] * 2)
+    with pytest.raises(ValueError, match="like this site's times, which are numbers such as 1"):
+        site.forget(before=datetime(2026, 6, 1))
+    assert len(site.sightings()) == 2
+
+
+def test_closing_leaves_no_page_that_retention_freed(tmp_path):
+    with Site(tmp_path / "a.site", retention=100) as site:
+        site.add(**marked(range(50), 0))
+        site.add(**marked([50], 500))
+        assert site._store.value("PRAGMA freelist_count") > 0
+    with Site(site.path) as site:
+        assert site._store.value("PRAGMA freelist_count") == 0
+        assert len(site.sightings()) == 1

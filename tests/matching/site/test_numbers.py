@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from datetime import UTC, datetime, timedelta
 
@@ -6,8 +7,12 @@ import pytest
 import torch
 
 from benchmarks.sites import simulated_site
+from benchmarks.suite_remembering import starts_of, turns_of
 from reid_layers import MahalanobisMetric, Site
-from reid_layers.matching.site import adding
+from reid_layers.matching.learning import fitting
+from reid_layers.matching.learning.travel import Travel
+from reid_layers.matching.site import adding, relearning
+from reid_layers.matching.site.numbering import runs
 from tests.matching.site.helpers import WIDTH, dump, filled, in_calls, looks, numbers, walk
 
 
@@ -149,11 +154,48 @@ def test_promises_hold_whatever_arrives(seed, tmp_path, monkeypatch):
 @pytest.mark.parametrize("window", [6000, 100])
 def test_a_stream_is_named_almost_as_well_as_the_whole(window, monkeypatch):
     monkeypatch.setattr(adding, "WINDOW", window)
-    rows, site = simulated_site(2, people=70), Site()
-    said = np.empty(len(rows), int)
-    for call in in_calls(rows, 600):
-        said[call] = site.add(**rows.take(call).inputs).identities
+    rows = simulated_site(2, people=70)
+    said = named_in_turn(rows, in_calls(rows, 600))
     assert rows.f1(said) > rows.f1(rows.match().identities) - 5
+
+
+def named_in_turn(rows, calls):
+    site, said = Site(), np.empty(len(rows), int)
+    for call in calls:
+        said[call] = site.add(**rows.take(call).inputs).identities
+    return said
+
+
+def test_a_newcomers_first_track_is_seldom_given_to_someone_else():
+    rows = simulated_site(9, people=45, strangers=15, width=128).without("boxes")
+    turns = turns_of(rows)
+    said = named_in_turn(rows, [own for _, own in runs(turns)])
+    order = np.unique(turns, return_index=True)[1]
+    is_first, is_new = (
+        np.isin(np.arange(len(order)), np.unique(x[order], return_index=True)[1])
+        for x in (rows.labels, said)
+    )
+    assert is_new[is_first][10:].mean() > 0.85
+    assert is_new[~is_first][10:].mean() < 0.1
+
+
+def test_a_stranger_is_not_the_nearest_person_on_a_clear_site():
+    site = Site()
+    named = filled(site, range(20))
+    for person in range(90, 100):
+        assert numbers(site, [person], "yard", 100 * person, rows=1)[0] not in named
+
+
+def test_matches_go_on_after_a_cameras_clock_jumps(monkeypatch):
+    monkeypatch.setattr(relearning, "SMALL_SITE", 100)
+    rows = simulated_site(4, people=260, cameras=3, visits=3, noise=1.9, row_noise=1.9)
+    is_late = (rows.cameras == 0) & (starts_of(rows) > 2600)
+    rows = dataclasses.replace(rows, spans=rows.spans + 900 * is_late[:, None], boxes=None)
+    calls = [own for _, own in runs(starts_of(rows) // 400)]
+    later = np.flatnonzero(np.isin(rows.labels, rows.labels[is_late & (rows.spans[:, 0] > 4300)]))
+    afresh = rows.take(later).f1(named_in_turn(rows, calls)[later])
+    monkeypatch.setattr(fitting, "_timed_afresh", lambda old, *_: (Travel.unknown(3), old))
+    assert afresh > rows.take(later).f1(named_in_turn(rows, calls)[later]) + 5
 
 
 def test_neither_reopening_nor_the_order_of_rows_changes_a_number(tmp_path):
