@@ -14,7 +14,7 @@ from reid_layers.data.footage.synthetic import draw_footage
 from reid_layers.jobs import embed_source, find_person, match_source
 from reid_layers.jobs.demo import demo_model
 from reid_layers.jobs.finding import _pictures
-from tests.matching.site.helpers import dump, looks, walk
+from tests.matching.site.helpers import dump, looks, numbers, walk
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +58,21 @@ def test_numbers_stay_from_run_to_run():
     assert "door (0), hall (8)" in invoke("info a.site")
 
 
+def test_people_are_joined_separated_and_forgotten():
+    noon = np.datetime64("2026-03-01T12:00:00").astype(int)
+    with Site("a.site") as site:
+        named = numbers(site, range(8), "door", noon)
+        numbers(site, range(8), "hall", noon + 3600)
+    assert f"now identity {min(named[:2])}" in invoke(f"join a.site {named[1]} {named[0]}")
+    assert "no such track" in invoke("separate a.site hall 2 --at 2026-03-01T12:00:01", 1)
+    assert "now identity 8" in invoke("separate a.site hall 2 --at 2026-03-01T13:00:01")
+    assert "erased: 5" in invoke(f"forget a.site 8 {named[0]}")
+    assert "erased: 1" in invoke(f"forget a.site {named[3]} --before 2026-03-01T12:30:00")
+    assert "erased: 5" in invoke("forget a.site --before 2026-03-01T12:30:00")
+    assert "give some identities" in invoke("forget a.site", 2)
+    assert "door (0), hall (5)" in invoke("info a.site")
+
+
 def test_find_reads_a_plain_embeddings_file():
     assert find_person("door.npz", "known.npz").best.sightings[0].track == 3
     assert "No one fits" in invoke("find door.npz stranger.npz")
@@ -79,6 +94,11 @@ def test_find_reads_a_plain_embeddings_file():
         ("match hall.npz -o a.site", "needs a name for a CSV file"),
         ("find a.site known.npz -o a.site", "would overwrite an input"),
         ("find . known.npz", "is a folder"),
+        ("forget a.site 99", "never gave the number 99"),
+        ("forget a.site --before 2026-03-01", "like this site's times"),
+        ("join a.site 1 99", "has no identity 99"),
+        ("separate a.site door 1", "no other track"),
+        ("forget door.npz 1", "not a site's file"),
         ("info door.npz", "not a site's file"),
     ],
 )
