@@ -12,9 +12,11 @@ import numpy as np
 from benchmarks.experiments.common import percent, print_table
 from reid_layers import evaluate, evaluate_network
 from reid_layers.data import EmbeddingsFile, ImageSet, load_images
+from reid_layers.matching import match, match_quality
 from reid_layers.training import Settings, embed, train
 
 FRAMES_A_SECOND, LONGEST_GAP_SECONDS = 25, 20
+NEW_PEOPLE = 150
 LOSSES: dict[str, dict[str, Any]] = {
     "classification": {"recipe": "classification"},
     "cadl": {"recipe": "cadl", "classify": False},
@@ -59,6 +61,14 @@ def embedded(market: str, run: Path, part: str) -> EmbeddingsFile:
     if not file.exists():
         embed(load_images(market, part=part), run).save(file)
     return EmbeddingsFile.load(file)
+
+
+def matched(images: ImageSet, model: Path | None) -> str:
+    """The F1 of `match`, over pairs of tracks from different cameras."""
+    file = embed(images, model)
+    found = match(file.embeddings, file.cameras, tracks=file.tracks, spans=file.spans)
+    labels = np.asarray(file.labels)
+    return percent(match_quality(found.identities, labels, file.cameras, tracks=file.tracks).f1)
 
 
 def retrieval(query: EmbeddingsFile, gallery: EmbeddingsFile, **options: Any) -> list[str]:
@@ -114,6 +124,29 @@ def unlabelled(market: str, out: Path, epochs: float) -> None:
     """Trains from ImageNet on tracks and times alone, into the folder OUT, for `report`."""
     images = dataclasses.replace(with_tracks(market, "train"), labels=None)
     train(images, out, epochs=epochs, say=click.echo)
+
+
+@main.command()
+@click.argument("market", type=click.Path(exists=True))
+@click.argument("out", type=click.Path(path_type=Path))
+@click.argument("sizes", nargs=-1, required=True, type=click.IntRange(2, 751 - NEW_PEOPLE))
+@click.option("--recipe", default=Settings.recipe, show_default=True)
+@click.option("--fewest", type=int, help="As for `reid-layers train`.")
+def small(market: str, out: Path, sizes: tuple[int, ...], **settings: Any) -> None:
+    """Trains with no labels on sites of so many training people, and matches other such people."""
+    everyone = with_tracks(market, "train")
+    labels = np.asarray(everyone.labels)
+    people = np.random.default_rng(0).permutation(np.unique(labels))
+    new = everyone.subset(np.isin(labels, people[-NEW_PEOPLE:]))
+
+    def rows() -> Iterator[list[str]]:
+        before = matched(new, None)
+        for size in sizes:
+            site, run = everyone.subset(np.isin(labels, people[:size])), out / str(size)
+            train(dataclasses.replace(site, labels=None), run, say=click.echo, **settings)
+            yield [str(size), matched(site, None), matched(site, run), before, matched(new, run)]
+
+    print_table("F1", ["People", "Site, before", "after", "New people, before", "after"], rows())
 
 
 @main.command()

@@ -1,5 +1,6 @@
 """The nets that turn an image into one vector of features."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,12 +11,17 @@ from reid_layers.data.preprocessing import Preprocessing
 from reid_layers.models.conventions import as_size as as_size
 
 STRIPES = 4
+# The cube root has no gradient at 0.
+_LEAST_CUBE = 1e-6
 # Plain values, from which a checkpoint's backbone is built again.
 Spec = dict[str, Any]
 
 
 class Backbone(nn.Module):
     """Wraps `net`, and takes (B, channels, height, width) floats to (B, width) features.
+
+    Where `spec` has `peaks`, the last stage is pooled by its cubic mean, in which a small bag or
+    logo still shows. With `mirrors`, evaluation averages each image and its mirror image.
 
     Attributes:
         title: What it is, in a few words.
@@ -36,10 +42,26 @@ class Backbone(nn.Module):
         self.net, self.spec = net, spec
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.spec.get("mirrors") and not self.training:
+            return (self._pooled(images) + self._pooled(images.flip(3))) / 2
+        return self._pooled(images)
+
+    def _pooled(self, images: Tensor) -> Tensor:
         features = self.net(images)
         if isinstance(features, Tensor):
             return pooled_stripes([features]) if features.ndim == 4 else features
-        return pooled_stripes(features)
+        if not self.spec.get("peaks"):
+            return pooled_stripes(features)
+        *early, last = features
+        cubes = pooled_stripes([last.float() ** 3]).clamp(min=_LEAST_CUBE)
+        return torch.cat([*(pooled_stripes([maps]) for maps in early), cubes ** (1 / 3)], 1)
+
+    def varied(self, **changes: bool) -> "Backbone":
+        """The same net, shared, with these entries of `spec` on or off."""
+        kept = {key: value for key, value in self.spec.items() if key not in changes}
+        other = copy.copy(self)
+        other.spec = kept | {key: True for key, is_on in changes.items() if is_on}
+        return other
 
     def parts(self) -> dict[str, nn.Module]:
         """The modules in order, by the names that `freeze` takes."""
@@ -55,7 +77,7 @@ class Backbone(nn.Module):
             return self
         from reid_layers.models.acceleration import accelerated
 
-        return Backbone(accelerated(self.net), self.spec)
+        return Backbone(accelerated(self.net), self.spec).eval()
 
 
 def pooled_stripes(maps: Iterable[Tensor]) -> Tensor:
@@ -66,11 +88,12 @@ def pooled_stripes(maps: Iterable[Tensor]) -> Tensor:
     """
     means = []
     for features in maps:
-        rows = features.mean(3, dtype=torch.float32)
-        if rows.shape[2] % STRIPES:
+        # With the channels last, the gradient is stored as the maps are, which is faster.
+        rows = features.permute(0, 2, 3, 1).mean(2, dtype=torch.float32)
+        if rows.shape[1] % STRIPES:
             # Adaptive pooling has no deterministic gradient on a GPU.
-            rows = rows[..., None].expand(-1, -1, -1, STRIPES).flatten(2)
-        means.append(rows.unflatten(2, (STRIPES, -1)).mean(3).flatten(1))
+            rows = rows[:, :, None].expand(-1, -1, STRIPES, -1).flatten(1, 2)
+        means.append(rows.unflatten(1, (STRIPES, -1)).mean(2).transpose(1, 2).flatten(1))
     return torch.cat(means, 1)
 
 

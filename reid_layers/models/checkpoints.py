@@ -9,7 +9,8 @@ import torch
 from reid_layers.core.files import PathLike, written_whole
 
 FORMAT = "reid_layers checkpoint"
-FORMAT_VERSION = 1
+# 2 adds `peaks` and `mirrors` to the backbone, which a reader of 1 would pass over in silence.
+FORMAT_VERSION = 2
 MAX_BYTES = 64 << 30
 # Torch does not compress, and weights that were zipped again shrink by a tenth.
 _MOST_COMPRESSION, _SMALL_BYTES = 20, 64 << 20

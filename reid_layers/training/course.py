@@ -25,7 +25,7 @@ from reid_layers.models.model import Model
 from reid_layers.models.resnet import ResNet
 from reid_layers.training import logs
 from reid_layers.training.folder import check_same_run
-from reid_layers.training.settings import SHRINK, Settings
+from reid_layers.training.settings import DROPOUT, SHRINK, Settings
 from reid_layers.training.trainer import ZOOM, Fetch, Trainer
 
 _CACHE_BYTES = 2 << 30
@@ -81,34 +81,38 @@ class Course:
             check_same_run(self.saved, self.identity, self.folder)
 
     def trainer(
-        self, model: Model, fetch: Fetch, people: np.ndarray, cameras: np.ndarray, **changes: Any
+        self,
+        model: Model,
+        fetch: Fetch,
+        people: np.ndarray,
+        cameras: np.ndarray,
+        share: float = 1,
+        **changes: Any,
     ) -> Trainer:
-        """`changes` are settings that differ from the run's."""
+        """For this `share` of the run. `changes` are settings that differ from the run's."""
+        settings = self.settings
+        # Frozen statistics, and a model that is trained already, belong to the full size.
+        is_new = settings.start is None and settings.freeze is None
+        is_new_resnet = is_new and isinstance(model.backbone.net, ResNet)
+        for name, usual in (("shrink", SHRINK), ("dropout", DROPOUT)):
+            if getattr(settings, name) is None:
+                changes[name] = usual * is_new_resnet
+        if settings.dropout and not model.head:
+            raise ValueError(f"dropout needs a head, and {model.title} has none; give dim")
+        if settings.shrink:
+            _check_any_size(model)
         return Trainer(
             model,
             model.dim,
             fetch,
             people,
             cameras,
-            dataclasses.replace(self.settings, shrink=self._shrink(model), **changes),
+            dataclasses.replace(settings, **changes),
             device=self.device,
-            frozen=model.frozen_parts(self.settings.freeze),
+            frozen=model.frozen_parts(settings.freeze),
             workers=self.workers,
+            share=share,
         )
-
-    def _shrink(self, model: Model) -> float:
-        settings = self.settings
-        if settings.shrink is None:
-            # Frozen statistics, and a model that is trained already, belong to the full size.
-            is_new = settings.start is None and settings.freeze is None
-            return SHRINK if is_new and isinstance(model.backbone.net, ResNet) else 0
-        if settings.shrink:
-            crops = blank_crops(model.preprocessing).to(next(model.parameters()).device)
-            with contextlib.suppress(RuntimeError, AssertionError, ValueError), torch.no_grad():
-                if model.eval().features(crops, ZOOM).shape == model.features(crops).shape:
-                    return settings.shrink
-            raise ValueError(f"shrink needs a backbone that takes any size, unlike {model.title}")
-        return 0
 
     def embedded(self, images: ImageSet, model: Model) -> EmbeddingsFile:
         return embed(
@@ -153,3 +157,11 @@ class Course:
                     saved = time.monotonic()
             save()
         model.eval()
+
+
+def _check_any_size(model: Model) -> None:
+    crops = blank_crops(model.preprocessing).to(next(model.parameters()).device)
+    with contextlib.suppress(RuntimeError, AssertionError, ValueError), torch.no_grad():
+        if model.eval().features(crops, ZOOM).shape == model.features(crops).shape:
+            return
+    raise ValueError(f"shrink needs a backbone that takes any size, unlike {model.title}")

@@ -16,8 +16,9 @@ class Labelled:
     """Divides a set into the people to train on and those to hold out, or raises ValueError."""
 
     def __init__(self, everyone: ImageSet, settings: Settings) -> None:
-        if settings.rounds is not None:
-            raise ValueError("rounds is for images without labels, and these have labels")
+        for name in ("rounds", "fewest"):
+            if getattr(settings, name) is not None:
+                raise ValueError(f"{name} is for images without labels, and these have labels")
         self.images = everyone.subset(~is_unknown(np.asarray(everyone.labels)))
         self.unknown = len(everyone) - len(self.images)
         if (people := len(np.unique(np.asarray(self.images.labels)))) < 2:

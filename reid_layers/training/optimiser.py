@@ -11,25 +11,25 @@ from reid_layers.training.settings import Settings
 
 _WARM_UP = 0.1
 _CLASSIFIER_RATE = 2.5
-_DEFAULTS = {"adam": (0.02, 0.02), "sgd": (0.01, 0.0005)}  # the rate and the weight decay
+RATES, _DECAYS = {"adam": 0.02, "sgd": 0.01}, {"adam": 0.02, "sgd": 0.0005}
+# Adam moves a weight by about its rate times the root of the steps. Past this many, the full rate
+# would carry pretrained weights further than they are large, and what they knew would be lost.
+_SHORT_RUN, _LEAST_SHARE = 600, 0.25
 
 
-def _rate_and_decay(settings: Settings) -> tuple[float, float]:
-    rate, decay = _DEFAULTS[settings.optimizer]
-    return (
-        rate if settings.rate is None else settings.rate,
-        decay if settings.weight_decay is None else settings.weight_decay,
-    )
+def default_rate(optimizer: str, steps: float) -> float:
+    share = math.sqrt(_SHORT_RUN / max(steps, _SHORT_RUN)) if optimizer == "adam" else 1
+    return RATES[optimizer] * max(share, _LEAST_SHARE)
 
 
-def peak_rates(settings: Settings, weights: dict[str, nn.Parameter]) -> list[float]:
+def peak_rates(settings: Settings, peak: float, weights: dict[str, nn.Parameter]) -> list[float]:
     """Each weight's rate. Adam's is in proportion to the weight's size at the start.
 
     Published weights differ tenfold in size, so no absolute rate suits every backbone.
     """
     rates = []
     for name, weight in weights.items():
-        rate = _rate_and_decay(settings)[0]
+        rate = peak
         if not name.startswith("network.backbone."):
             rate *= settings.head_rate
         if settings.optimizer == "adam":
@@ -46,9 +46,9 @@ def _size(weight: Tensor) -> float:
 
 
 def make_optimiser(
-    settings: Settings, weights: Sequence[nn.Parameter], rates: Sequence[float]
+    settings: Settings, rate: float, weights: Sequence[nn.Parameter], rates: Sequence[float]
 ) -> torch.optim.Optimizer:
-    rate, decay = _rate_and_decay(settings)
+    decay = _DECAYS[settings.optimizer] if settings.weight_decay is None else settings.weight_decay
     grouped = defaultdict(list)
     for weight, peak in zip(weights, rates, strict=True):
         grouped[peak, weight.squeeze().ndim > 1].append(weight)

@@ -57,10 +57,10 @@ def train(
         python_path: the only folder from which a Caffe net's Python layers may be imported.
         say: gets lines on what is trained on and what came of it, in the first process alone.
         settings: the fields of `Settings`, which describes them: recipe, classify, backbone,
-            weights, until, mean, scale, bn, stages, size, dim, start, freeze, epochs, steps,
-            rounds, people, shots, cameras, triplets, augment, erase, shrink, optimizer, rate,
-            head_rate, weight_decay, margin, solver, mu, repeats, keep, euclidean_steps,
-            metric_rate, estimate_every, holdout, precision and seed.
+            weights, until, mean, scale, bn, stages, size, dim, mirror, start, freeze, epochs,
+            steps, rounds, fewest, people, shots, cameras, triplets, augment, erase, shrink,
+            dropout, optimizer, rate, head_rate, weight_decay, margin, solver, mu, repeats, keep,
+            euclidean_steps, metric_rate, estimate_every, holdout, precision and seed.
 
     Returns:
         The model that model.pt holds.
@@ -88,7 +88,7 @@ def train(
         content = processes.from_first(lambda: earlier_checkpoint(folder), target)
         saved = checkpoints.decoded(content, folder / CHECKPOINT_FILE) if content else None
         identity = dataclasses.asdict(chosen) | {"defaults": DEFAULTS}
-        if saved and "defaults" not in saved.get("run", identity):
+        if saved and saved.get("run", identity).get("defaults", 1) < DEFAULTS:
             chosen, identity = as_first_begun(chosen, saved, target)
         identity["processes"] = processes.count()
         if saved:

@@ -21,7 +21,9 @@ TRIPLET_RECIPES = ("mahalanobis", "estimated", "euclidean")
 _SETTLED_BY_START = ("backbone", "weights", "until", "mean", "scale", "bn", "stages", "size", "dim")
 _MANY = 10**9
 ROUNDS = 4
-SHRINK = 0.7
+# Sites of 50 people gained nothing on the whole, and too few could be held out to tell.
+FEWEST = 100
+SHRINK, DROPOUT = 0.7, 0.3
 _ERASE = 0.5
 
 
@@ -64,15 +66,21 @@ class Settings:
     dim: int | None = _setting(
         None, "The embedding's width; 0 keeps the backbone's output as it is.", 0, 8192
     )
+    mirror: bool = _setting(
+        True, "A new ResNet embeds each image with its mirror image, which takes twice as long."
+    )
     start: str | None = _setting(None, "A trained model to fine-tune, in place of a backbone.")
     freeze: str | None = _setting(
         None, "Hold the backbone fixed up to and including this module, or 'all' of it."
     )
 
-    epochs: float = _setting(30.0, "The length of the run, in passes over the images.", 1e-9)
+    epochs: float = _setting(40.0, "The length of the run, in passes over the images.", 1e-9)
     steps: int | None = _setting(None, "The length in batches, in place of epochs.")
     rounds: int | None = _setting(
         None, f"With no labels, how often to match and then train: {ROUNDS}.", 1, 100
+    )
+    fewest: int | None = _setting(
+        None, f"With no labels, the fewest confident identities to train on: {FEWEST}.", 20
     )
     people: int | None = _setting(
         None,
@@ -101,10 +109,20 @@ class Settings:
         0,
         1,
     )
+    dropout: float | None = _setting(
+        None,
+        f"The share of the head's inputs that each step drops: {DROPOUT} for a new ResNet, and "
+        "otherwise 0.",
+        0,
+        0.9,
+    )
 
     optimizer: Literal["adam", "sgd"] = _setting("adam", "Adam, or SGD with momentum 0.9.")
     rate: float | None = _setting(
-        None, "The peak rate: 0.02 of each weight's size for adam, or 0.01 for sgd.", 0, 100
+        None,
+        "The peak rate: for adam 0.02 of each weight's size, or less in a long run; 0.01 for sgd.",
+        0,
+        100,
     )
     head_rate: float = _setting(1.0, "The rate of the layers after the backbone, as a multiple.")
     weight_decay: float | None = _setting(None, "0.02 for adam, or 0.0005 for sgd.", 0, 1)

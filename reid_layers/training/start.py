@@ -9,6 +9,7 @@ from reid_layers.models.backbones import tiny_backbone
 from reid_layers.models.exposure import Exposure
 from reid_layers.models.model import Model
 from reid_layers.models.opening import DEFAULT_MODEL, is_caffe, load_model
+from reid_layers.models.resnet import ResNet
 from reid_layers.models.timm_backbone import timm_backbone
 from reid_layers.training.settings import Settings
 
@@ -19,6 +20,8 @@ def initial_model(settings: Settings, python_path: PathLike | None) -> Model:
         # These describe the weights as they were.
         model.threshold, model.track_threshold, model.validation = None, None, {}
         model.unit_length = True
+        if not settings.mirror:
+            model.backbone = model.backbone.varied(mirrors=False)
         return model
     name = settings.backbone or ("dgd" if _is_for_caffe(settings) else DEFAULT_MODEL)
 
@@ -61,6 +64,8 @@ def initial_model(settings: Settings, python_path: PathLike | None) -> Model:
             f"got {name!r}"
         )
     dim = backbone.default_dim if settings.dim is None else settings.dim
+    if dim and isinstance(backbone.net, ResNet):
+        backbone = backbone.varied(peaks=True, mirrors=settings.mirror)
     model = Model(backbone, preprocessing, dim)
     model.exposure = exposure
     return model

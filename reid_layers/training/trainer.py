@@ -17,7 +17,7 @@ from reid_layers.core.float32 import full_float32, full_float32_convolutions
 from reid_layers.data.loading import prefetched
 from reid_layers.models.net import EmbeddingNet, person_means
 from reid_layers.training.objectives import Figures, Objective, make_sampler
-from reid_layers.training.optimiser import make_optimiser, peak_rates, schedule
+from reid_layers.training.optimiser import default_rate, make_optimiser, peak_rates, schedule
 from reid_layers.training.settings import TRIPLET_RECIPES, Settings
 
 # Takes rows, and a seed for their augmentation.
@@ -36,15 +36,20 @@ _START, _AUGMENT, _DROPOUT = 1, 2, 3
 class _Graph(nn.Module):
     """Everything that is trained, as the one module that DistributedDataParallel wants."""
 
-    def __init__(self, network: EmbeddingNet, objective: Objective, dtype: torch.dtype) -> None:
+    def __init__(
+        self, network: EmbeddingNet, objective: Objective, dtype: torch.dtype, dropout: float
+    ) -> None:
         super().__init__()
-        self.network, self.objective, self.dtype = network, objective, dtype
+        self.network, self.objective, self.dtype, self.dropout = network, objective, dtype, dropout
 
     def forward(
         self, inputs: Tensor, places: Tensor | None, ids: np.ndarray, zoom: float
     ) -> Figures:
         with devices.autocast(inputs.device, self.dtype):
-            embeddings = self.network.embeddings(self.network.features(inputs, zoom))
+            features = self.network.features(inputs, zoom)
+        if self.dropout and (head := self.network.head):
+            features = head.mean + functional.dropout(features - head.mean, self.dropout)
+        embeddings = self.network.embeddings(features)
         if places is not None:
             # Unlike indexing, this sums its gradient in a fixed order.
             embeddings = functional.embedding(places, embeddings)
@@ -54,7 +59,8 @@ class _Graph(nn.Module):
 class Trainer:
     """Trains `network` in place. Each step depends only on the seed, its number and the state.
 
-    `labels` and `cameras` are integer codes from 0. Call `begin` or `resume`, and then `run`.
+    `labels` and `cameras` are integer codes from 0, and its steps are this `share` of the whole
+    run's. Call `begin` or `resume`, and then `run`.
     """
 
     def __init__(
@@ -69,6 +75,7 @@ class Trainer:
         device: torch.device,
         frozen: Sequence[nn.Module] = (),
         workers: int = 0,
+        share: float = 1,
     ) -> None:
         self.network, self.fetch, self.settings = network, fetch, settings
         self.device, self.frozen, self.workers = device, frozen, workers
@@ -76,11 +83,13 @@ class Trainer:
         self.sampler, batch_size = make_sampler(settings, labels, cameras, batches=1 << 62)
         by_epochs = math.ceil(settings.epochs * len(labels) / (batch_size * processes.count()))
         self.steps = by_epochs if settings.steps is None else settings.steps
-        self.step = 0
+        self.step, self.rate = 0, default_rate(settings.optimizer, self.steps / share)
+        if settings.rate is not None:
+            self.rate = settings.rate
         devices.reseed(device, settings.seed, _START)
         self.objective = Objective(settings, dim, int(labels.max()) + 1)
         dtype = devices.choose_dtype(settings.precision, device, training=True)
-        self.graph = _Graph(network, self.objective, dtype).to(device)
+        self.graph = _Graph(network, self.objective, dtype, settings.dropout or 0).to(device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         for module in frozen:
             module.requires_grad_(False)
@@ -148,8 +157,10 @@ class Trainer:
         self._forward: nn.Module = self.graph
         if processes.count() > 1:
             self._distribute()
-        self.rates = rates or peak_rates(self.settings, self.weights)
-        self.optimiser = make_optimiser(self.settings, list(self.weights.values()), self.rates)
+        self.rates = rates or peak_rates(self.settings, self.rate, self.weights)
+        self.optimiser = make_optimiser(
+            self.settings, self.rate, list(self.weights.values()), self.rates
+        )
 
     def _distribute(self) -> None:
         """Wraps the graph for several processes, with two rehearsals of one batch."""

@@ -10,25 +10,29 @@ import torch
 from reid_layers.core import processes
 from reid_layers.core.files import CHECKPOINT_FILE, PathLike
 from reid_layers.core.ids import UNKNOWN, as_codes, camera_codes, track_observations
+from reid_layers.data.embeddings_file import EmbeddingsFile
 from reid_layers.data.footage.clips import Footage
 from reid_layers.data.footage.images import footage_images
 from reid_layers.data.image_set import ImageSet
 from reid_layers.data.loading import ImageLoader
 from reid_layers.matching import match
 from reid_layers.models import checkpoints, exposure
+from reid_layers.models.backbones import Backbone
 from reid_layers.models.model import Model, restored
+from reid_layers.models.net import Head
 from reid_layers.models.opening import load_model
 from reid_layers.training import calibration
 from reid_layers.training.course import Course
 from reid_layers.training.objectives import people_in_several_cameras
-from reid_layers.training.settings import ROUNDS, Settings
+from reid_layers.training.settings import FEWEST, ROUNDS, Settings
 
 # Of Market-1501's training images, named from ImageNet's features, this keeps 90%, and 95% of those
 # are right. 0.9 keeps 75%, and is hardly purer.
 LEAST_CONFIDENCE = 0.7
-# With fewer, too few can be held out to tell whether training helped.
-FEWEST_PEOPLE = 30
 FEWEST_HELD_OUT = 10
+# A later matching that leaves fewer people to train on has gone wrong, and is not used.
+_FEWEST_LATER = 15
+_METRIC_IMAGES = 4096
 
 
 @dataclasses.dataclass
@@ -72,10 +76,10 @@ class Unlabelled:
         else:
             first = self._first_model(model, course.settings)
             names = _confident_names(images, first, course)
-            if (found := _count(names)) < FEWEST_PEOPLE:
+            if (found := _count(names)) < (fewest := course.settings.fewest or FEWEST):
                 course.tell(
                     f"Matching is confident of {found} identities that several cameras saw, and "
-                    f"training needs {FEWEST_PEOPLE}: the model stays as it was"
+                    f"training needs {fewest}: the model stays as it was"
                 )
                 course.save(model, {})
                 return first
@@ -87,7 +91,7 @@ class Unlabelled:
             if progress.round + 1 == (course.settings.rounds or ROUNDS):
                 break
             names = _confident_names(images, model, course)
-            if _count(_trainable(names, progress.held_out)) >= FEWEST_PEOPLE // 2:
+            if _count(_trainable(names, progress.held_out)) >= _FEWEST_LATER:
                 progress.names = names
             progress.round, state = progress.round + 1, None
             progress.earlier_steps += steps
@@ -95,13 +99,13 @@ class Unlabelled:
         if processes.rank() > 0 or not _count(progress.held_out):
             return model
         first = restored(progress.first_model, course.folder / CHECKPOINT_FILE, self.python_path)
-        return _better(model, first, images, progress.held_out.numpy(), course)
+        return _better(model, first, images, progress, course)
 
     def _first_model(self, model: Model, settings: Settings) -> Model:
         """The start as its user has it, or the backbone without the head that is still random."""
         if settings.start is not None:
             return load_model(settings.start, python_path=self.python_path)
-        first = Model(model.backbone, model.preprocessing, 0)
+        first = Model(model.backbone.varied(peaks=False, mirrors=False), model.preprocessing, 0)
         first.exposure = model.exposure
         return first
 
@@ -179,7 +183,9 @@ def _train_round(
     trainer = course.trainer(
         model,
         lambda batch, seed: loader.batch(rows[batch].tolist(), seed),
-        *(as_codes("names", column[rows], len(rows)) for column in (names, images.cameras)),
+        as_codes("names", names[rows], len(rows)),
+        as_codes("cameras", images.cameras[rows], len(rows)),
+        share=end - begin,
         seed=(settings.seed + progress.round) % 2**32,
         **length,
     )
@@ -202,16 +208,38 @@ def _train_round(
 
 
 def _better(
-    trained: Model, first: Model, images: ImageSet, names: np.ndarray, course: Course
+    trained: Model, first: Model, images: ImageSet, progress: _Progress, course: Course
 ) -> Model:
     """Whichever ranks the held-out people better, as the first matching named them."""
+    names = progress.held_out.numpy()
     held_out = dataclasses.replace(images, labels=names).subset(names != UNKNOWN)
-    before, after = (calibration.scores(course.embedded(held_out, x)) for x in (first, trained))
+    plain, after = (course.embedded(held_out, x) for x in (first, trained))
+    taught = _under_site_metric(plain, first, images, progress, course)
+    before = max(calibration.scores(x)["mean_ap"] for x in (plain, taught))
+    scores = calibration.scores(after)
     course.tell(
-        f"{after['people']} held-out people, as the first matching named them: mAP "
-        f"{before['mean_ap']:.1%} before training, and {after['mean_ap']:.1%} after"
+        f"{scores['people']} held-out people, as the first matching named them: mAP "
+        f"{before:.1%} before training, and {scores['mean_ap']:.1%} after"
     )
-    if after["mean_ap"] > before["mean_ap"]:
+    if scores["mean_ap"] > before:
         return trained
     course.tell("Training did not help, so the model stays as it was")
     return first
+
+
+def _under_site_metric(
+    file: EmbeddingsFile, model: Model, images: ImageSet, progress: _Progress, course: Course
+) -> EmbeddingsFile:
+    """`match` learns a metric for any model, so training must do better than that does."""
+    names = _trainable(progress.names, progress.held_out)
+    rows = np.flatnonzero(names != UNKNOWN)
+    rows = rows[np.argsort(names[rows].numpy(), kind="stable")][:_METRIC_IMAGES]
+    taught = course.embedded(images.subset(rows), model).embeddings
+    # A head expects features of about unit size.
+    scale = 1 / max(float(taught.std()), 1e-30)
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.manual_seed(0)
+        head = Head(model.dim, min(model.dim, Backbone.default_dim))
+        head.fit(scale * torch.from_numpy(taught), names[rows].unique(return_inverse=True)[1])
+        embeddings = head(scale * torch.from_numpy(file.embeddings)).numpy()
+    return dataclasses.replace(file, embeddings=embeddings, metric="cosine")

@@ -9,7 +9,7 @@ from torch.nn import functional
 from reid_layers import caffe
 from reid_layers.data import ImageSet
 from reid_layers.models import checkpoints
-from reid_layers.models.backbones import pooled_stripes
+from reid_layers.models.backbones import Backbone, pooled_stripes
 from reid_layers.training import Settings, embed, load_model, train
 from reid_layers.training.start import initial_model
 from tests.caffe.conftest import write_blob  # noqa: F401
@@ -94,7 +94,7 @@ def test_bad_checkpoints_are_named(trained, tmp_path):
         (whole[:middle], "is damaged"),
         (whole[:middle] + bytes(256) + whole[middle + 256 :], "is damaged"),
         (checkpoints.encoded({"format": "other"}), "is not a checkpoint"),
-        (checkpoints.encoded({"format_version": 2}), "has format version 2, which needs a newer"),
+        (checkpoints.encoded({"format_version": 3}), "has format version 3, which needs a newer"),
         (checkpoints.encoded(trained[1].contents() | {"head_dim": 3}), "cannot be loaded"),
     ]
     for content, message in cases:
@@ -229,3 +229,12 @@ def test_embedding_follows_a_change_of_weights(pair, tmp_path):
     for weight in model.parameters():
         weight.data *= 2
     np.testing.assert_allclose(embed(pair, model, device="cpu").embeddings, 2 * before, rtol=1e-5)
+
+
+def test_peaks_pools_the_last_stage_by_its_cubic_mean():
+    maps = torch.tensor([0.0, 0, 0, 4]).expand(1, 1, 4, 4).clone().requires_grad_()
+    plain = Backbone(torch.nn.Identity(), {})
+    pooled = plain.varied(peaks=True)([maps, maps * torch.arange(4)[:, None]])
+    assert pooled[0].tolist() == pytest.approx([1] * 4 + [0.01, 2.52, 5.04, 7.56], abs=0.001)
+    assert torch.autograd.grad(pooled.sum(), maps)[0].isfinite().all()
+    assert plain.spec == {}

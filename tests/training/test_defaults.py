@@ -8,9 +8,11 @@ import torch
 
 from reid_layers.core import devices
 from reid_layers.data import ImageSet
-from reid_layers.models import checkpoints
+from reid_layers.models import checkpoints, embed_crops, export_onnx
 from reid_layers.training import Settings, load_model, train
 from reid_layers.training.calibration import interval
+from reid_layers.training.folder import check_same_run
+from reid_layers.training.optimiser import default_rate
 from reid_layers.training.start import initial_model
 from reid_layers.training.upgrade import as_first_begun
 from tests.models.test_default_model import cached, offline  # noqa: F401
@@ -42,6 +44,48 @@ def test_the_default_is_a_pretrained_resnet_that_first_sees_smaller_images(
     torch.testing.assert_close(
         dict(model.backbone.named_parameters()), dict(load_model().backbone.named_parameters())
     )
+
+
+@pytest.mark.parametrize("mirror", [True, False])
+def test_a_new_resnet_embeds_an_image_as_its_mirror_image(cached, people, tmp_path, mirror):  # noqa: F811
+    few = people.subset(people.labels <= 3)
+    train(few, tmp_path / "run", steps=1, holdout=0, mirror=mirror)
+    model, crops = (
+        load_model(tmp_path / "run"),
+        np.random.randint(0, 256, (2, 128, 64, 3), np.uint8),
+    )
+    crops[1] = crops[0, :, ::-1]
+    (fast,) = embed_crops(crops, model)
+    np.testing.assert_allclose(fast, model(torch.from_numpy(crops)).detach(), atol=1e-4)
+    assert np.allclose(*fast, atol=1e-4) == mirror
+    assert export_onnx(model, tmp_path / "a.onnx").difference < 1e-3
+    tuned = train(few, tmp_path / "b", start=tmp_path / "run", steps=0, holdout=0, mirror=False)
+    assert not np.allclose(*next(embed_crops(crops, tuned)), atol=1e-4)
+
+
+def test_a_site_too_small_gives_the_default_model_itself(cached, people, tmp_path):  # noqa: F811
+    few = dataclasses.replace(people.subset(people.labels <= 3), labels=None)
+    assert train(few, tmp_path).fingerprint == load_model().fingerprint
+
+
+@pytest.mark.parametrize(("steps", "rate"), [(0, 0.02), (600, 0.02), (2400, 0.01), (10**6, 0.005)])
+def test_a_longer_run_has_a_lower_rate(steps, rate):
+    assert default_rate("adam", steps) == pytest.approx(rate)
+    assert default_rate("sgd", steps) == 0.01
+
+
+@pytest.mark.parametrize(
+    "spelt_out", [{}, {"epochs": 30, "rate": 0.02, "dropout": 0, "mirror": False}]
+)
+def test_a_run_of_0_2_0_goes_on_under_its_defaults(spelt_out):
+    new = "mirror", "dropout", "fewest"
+    before = {k: x for k, x in dataclasses.asdict(Settings(epochs=30)).items() if k not in new}
+    saved = {"run": before | {"defaults": 2}, "training": {}}
+    settings, identity = as_first_begun(Settings(**spelt_out), saved, CPU)
+    check_same_run(saved, identity, Path("run"))
+    assert settings == Settings(epochs=30, rate=0.02, dropout=0)
+    with pytest.raises(ValueError, match=r"dropout was None, now 0\.3"):
+        check_same_run(saved, as_first_begun(Settings(dropout=0.3), saved, CPU)[1], Path("run"))
 
 
 def test_help_names_every_setting():

@@ -33,7 +33,7 @@ def footage(tmp_path_factory):
 
 @pytest.mark.parametrize("recipe", ["batch-hard", "cadl"])
 def test_tracks_alone_teach_a_model_to_tell_strangers_apart(strangers, start, tmp_path, recipe):
-    said, settings = [], {"start": start, "steps": 60, "rounds": 2, "recipe": recipe}
+    said, settings = [], {"start": start, "steps": 60, "rounds": 2, "fewest": 30, "recipe": recipe}
     model = train(unlabelled(), tmp_path, **settings, say=said.append)
     assert mean_ap(strangers, model) > mean_ap(strangers, load_model(start)) + 0.05
     assert [row["step"] for row in log_of(tmp_path)] == list(range(1, 61))
@@ -43,6 +43,7 @@ def test_tracks_alone_teach_a_model_to_tell_strangers_apart(strangers, start, tm
 
 def test_resuming_in_any_round_gives_the_same_run(tmp_path):
     settings = {**TINY, "steps": 12, "rounds": 3, "holdout": 0, "checkpoint_seconds": 0}
+    settings["fewest"] = 30
     train(unlabelled(), tmp_path / "whole", **settings)
     # The rounds have 2, 4 and 6 steps: within the first, between two, and within the last.
     for step in (1, 0, 5):
@@ -56,7 +57,7 @@ def test_resuming_in_any_round_gives_the_same_run(tmp_path):
         train(later, tmp_path / "cut", **settings)
 
 
-@pytest.mark.parametrize("rows", [slice(1), slice(72), slice(0, None, 9)], ids=str)
+@pytest.mark.parametrize("rows", [slice(1), slice(72), slice(0, None, 9), slice(None)], ids=str)
 def test_a_site_too_small_gives_the_start_back(start, tmp_path, rows):
     for _ in range(2):
         said = []
@@ -67,7 +68,7 @@ def test_a_site_too_small_gives_the_start_back(start, tmp_path, rows):
 
 def test_training_that_does_harm_is_undone(start, tmp_path):
     said, settings = [], {"start": start, "steps": 6, "rounds": 1, "rate": 30, "weight_decay": 0}
-    model = train(unlabelled(), tmp_path, **settings, say=said.append)
+    model = train(unlabelled(), tmp_path, **settings, fewest=30, say=said.append)
     assert len(log_of(tmp_path)) == 6 and "did not help" in said[-2]
     assert_same_model(model, load_model(start))
 
@@ -88,7 +89,8 @@ def test_footage_gives_the_rows_and_crops_that_embed_sees(footage, start):
 
 def test_the_command_trains_on_footage(footage, tmp_path):
     arguments = ["train", str(footage), "-o", str(tmp_path / "a"), *TINY_FLAGS, "--steps", "10"]
+    arguments += ["--fewest", "30"]
     said = CliRunner().invoke(main, [*arguments, "--rounds", "2"], catch_exceptions=False).output
     assert "Read as footage" in said and "Round 2 of 2" in said
-    train(footage, tmp_path / "b", **TINY, steps=10, rounds=2)
+    train(footage, tmp_path / "b", **TINY, steps=10, rounds=2, fewest=30)
     assert_same_run(tmp_path / "a", tmp_path / "b")
