@@ -293,6 +293,10 @@ class Kernels:
     def prefer_huge_pages(self, *, bytes: Array) -> None:
         """Asks Linux to back a new tensor with huge pages."""
 
+    @kernel
+    def keep_freed_memory(self, *, bytes: int) -> None:
+        """Has glibc keep this much, under 2 GiB, for the whole process to use again."""
+
     # Evaluation, on the CPU.
 
     @kernel

@@ -8,6 +8,7 @@ import numpy as np
 
 from reid_layers.core.arrays import as_array
 from reid_layers.core.ids import is_unknown, track_observations
+from reid_layers.core.words import counted
 from reid_layers.data.columns import Columns
 from reid_layers.data.images import cut_out, read_frame, read_image
 
@@ -103,24 +104,20 @@ class ImageSet(Columns):
 
     def describe(self) -> str:
         """One line: what the input was taken for, and how much of everything it holds."""
-        counts = [_counted(len(self), "image", "images")]
+        counts = [counted(len(self), "images")]
         if self.has_cameras:
-            counts.append(_counted(len(np.unique(self.cameras)), "camera", "cameras"))
+            counts.append(counted(len(np.unique(self.cameras)), "cameras"))
         else:
             counts.append("no cameras")
         if self.tracks is not None and self.has_cameras:
             first, _ = track_observations(self.cameras, self.tracks, len(self))
-            counts.append(_counted(len(first), "track", "tracks"))
+            counts.append(counted(len(first), "tracks"))
         if self.labels is None:
             counts.append("no labels")
         else:
             unknown = is_unknown(self.labels)
-            counts.append(_counted(len(np.unique(self.labels[~unknown])), "person", "people"))
+            counts.append(counted(len(np.unique(self.labels[~unknown])), "people"))
             if unknown.any():
-                counts.append(_counted(unknown.sum(), "image", "images") + " without a label")
+                counts.append(counted(unknown.sum(), "images") + " without a label")
         counts.append("no times" if self.spans is None else "with times")
         return (f"Read as {self.taken_for}: " if self.taken_for else "") + ", ".join(counts)
-
-
-def _counted(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"

@@ -12,8 +12,9 @@ import numpy as np
 from tqdm import tqdm
 
 from reid_layers.core.files import PathLike, check_outputs, written_whole
+from reid_layers.core.words import counted
 from reid_layers.data import EmbeddingsFile, Footage, ImageSet
-from reid_layers.data.footage.clips import Clip, counted
+from reid_layers.data.footage.clips import Clip
 from reid_layers.data.footage.rows import BoxTable, footage_rows
 from reid_layers.jobs.sources import files_of, open_source
 from reid_layers.models import Embedder, embed, embed_crops, load_model

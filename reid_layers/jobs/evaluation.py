@@ -16,6 +16,7 @@ from reid_layers.core.checks import check_choice
 from reid_layers.core.devices import choose_device
 from reid_layers.core.files import PathLike, check_outputs, written_whole
 from reid_layers.core.ids import is_unknown
+from reid_layers.core.words import counted
 from reid_layers.data.embeddings_file import TRAINED_IMAGE, TRAINED_NAME, EmbeddingsFile
 from reid_layers.evaluation import (
     Ranking,
@@ -208,9 +209,9 @@ def _describe(file: EmbeddingsFile) -> str:
     unknown = is_unknown(labels)
     facts = [
         "{:,} embeddings of width {:,}".format(*file.embeddings.shape),
-        f"{len(np.unique(labels[~unknown])):,} people",
+        counted(len(np.unique(labels[~unknown])), "people"),
         unknown.any() and f"{unknown.sum():,} without a label",
-        f"{len(np.unique(file.cameras)):,} cameras" if file.has_cameras else "no cameras",
+        counted(len(np.unique(file.cameras)), "cameras") if file.has_cameras else "no cameras",
         f"model {file.model or 'not recorded'}",
     ]
     return ", ".join(fact for fact in facts if isinstance(fact, str))

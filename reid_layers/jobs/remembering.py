@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from reid_layers.core.files import PathLike
+from reid_layers.core.words import counted
 from reid_layers.data import EmbeddingsFile
 from reid_layers.data.footage.recordings import FrameFolder
 from reid_layers.data.footage.rows import BoxTable
@@ -59,9 +60,10 @@ class Remembering:
             everyone = len(site.identities())
         identities, labels = np.asarray(found.identities), rule.known_labels(file)
         problem = Problem.read(len(identities), file.cameras, tracks=file.tracks, spans=file.spans)
+        here = counted(len(np.unique(identities)), "identities")
         lines = [
             f"{len(identities):,} rows, of which {found.repeated:,} were in {self.path} already",
-            f"{len(np.unique(identities)):,} identities here, and {everyone:,} in the site",
+            f"{here} here, and {everyone:,} in the site",
         ]
         merges = [f"{number} is now {heir}" for number, heir in sorted(found.merged.items())]
         if merges:

@@ -6,6 +6,7 @@ import numpy as np
 
 from reid_layers.core import ids
 from reid_layers.core.arrays import ArrayLike, as_array, as_matrix
+from reid_layers.core.words import counted
 from reid_layers.matching.embeddings import observed_points
 from reid_layers.matching.far_groups import resolved
 from reid_layers.matching.problem import Problem
@@ -46,9 +47,9 @@ def summarise(
     if threshold is not None:
         rule = f"threshold {threshold:.4g}"
     lines = [
-        f"{len(identities):,} rows, {observations.size:,} observations, "
-        f"{len(problem.camera_names):,} cameras",
-        f"{len(reach):,} identities, {int((reach > 1).sum()):,} of them in several cameras",
+        f"{counted(len(identities), 'rows')}, {counted(observations.size, 'observations')}, "
+        + counted(len(problem.camera_names), "cameras"),
+        f"{counted(len(reach), 'identities')}, {(reach > 1).sum():,} of them in several cameras",
         f"objective {matching.objective:.6g} ({rule})",
     ]
     if threshold is not None and problem.spans is None:

@@ -162,6 +162,20 @@ def test_learning_a_site():
     assert found.site.describe() == expected.site.describe()
 
 
+def test_a_site_that_remembers():
+    embeddings, labels, cameras = people(30)
+    site, expected = matching.Site(), matching.Site()
+    for camera in cameras.unique():
+        columns = [x[cameras == camera] for x in (embeddings, cameras, labels)]
+        moved = [x.to(DEVICE) for x in columns]
+        found = site.add(*moved[:2], tracks=moved[2])
+        assert found.identities.device == found.confidence.device == DEVICE
+        assert (
+            found.identities.tolist() == expected.add(*columns[:2], tracks=columns[2])[0].tolist()
+        )
+    assert site.find(moved[0][0]).best.identity == found.identities.tolist()[0]
+
+
 @pytest.mark.parametrize("rule", [{}, {"threshold": 0.75}], ids=["learnt", "threshold"])
 def test_footage(tmp_path, rule):
     draw_footage(tmp_path, people=3, cameras=2, size=(240, 136), seed=1)

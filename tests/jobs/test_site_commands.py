@@ -66,9 +66,9 @@ def test_people_are_joined_separated_and_forgotten():
     assert f"now identity {min(named[:2])}" in invoke(f"join a.site {named[1]} {named[0]}")
     assert "no such track" in invoke("separate a.site hall 2 --at 2026-03-01T12:00:01", 1)
     assert "now identity 8" in invoke("separate a.site hall 2 --at 2026-03-01T13:00:01")
-    assert "erased: 5" in invoke(f"forget a.site 8 {named[0]}")
-    assert "erased: 1" in invoke(f"forget a.site {named[3]} --before 2026-03-01T12:30:00")
-    assert "erased: 5" in invoke("forget a.site --before 2026-03-01T12:30:00")
+    assert "Erased 5 tracks" in invoke(f"forget a.site 8 {named[0]}")
+    assert "Erased 1 track\n" in invoke(f"forget a.site {named[3]} --before 2026-03-01T12:30:00")
+    assert "Erased 5 tracks" in invoke("forget a.site --before 2026-03-01T12:30:00")
     assert "give some identities" in invoke("forget a.site", 2)
     assert "door (0), hall (5)" in invoke("info a.site")
 

@@ -16,7 +16,9 @@ def command(site: str, identities: tuple[int, ...], before: datetime | None) -> 
     """
     if not identities and before is None:
         raise click.UsageError("give some identities, --before, or both")
+    from reid_layers.core.words import counted
     from reid_layers.matching import Site
 
     with Site(site) as opened:
-        click.echo(f"Tracks erased: {opened.forget(identities or None, before=before):,}")
+        erased = opened.forget(identities or None, before=before)
+    click.echo(f"Erased {counted(erased, 'tracks')}")

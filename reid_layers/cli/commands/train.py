@@ -55,6 +55,9 @@ def command(images: str, out: str, **options: Any) -> None:
     of camera/track/images, or footage. Where nobody is labelled, it trains on the identities that
     matching finds. The same command resumes an interrupted run.
     """
+    from reid_layers.core import native
     from reid_layers.jobs.training import train_on
 
+    # Only a command may decide this, as it holds for the whole process.
+    native.HOST.keep_freed_memory(bytes=2**31 - 1)
     train_on(images, out, say=click.echo, **options)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reid_layers.core.words import counted
 from reid_layers.data.footage.boxes import TrackedBoxes
 from reid_layers.data.footage.recordings import Recording
 
@@ -77,10 +78,6 @@ class Footage:
             *self.notes,
         ]
         return "\n  ".join(lines)
-
-
-def counted(count: int, plural: str) -> str:
-    return f"{count:,} {re.sub('(?<=x)es$|s$', '', plural) if count == 1 else plural}"
 
 
 def set_starts(clips: list[Clip], stated: list[float | None]) -> list[str]:

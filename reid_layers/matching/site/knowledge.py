@@ -110,6 +110,9 @@ def load_knowledge(store: Store) -> Knowledge | None:
         return kind(*(wrap(x) if x.ndim else x.item() for x in values))
 
     try:
+        # NumPy would parse a damaged header before it reached the checksum.
+        if zipfile.ZipFile(io.BytesIO(saved)).testzip():
+            return None
         arrays = np.load(io.BytesIO(saved), allow_pickle=False)
         overlaps = [part(Overlap, number) for number in range(arrays["overlaps"])]
         parts: list[Any] = [part(kind, kind.__name__) for kind in _PARTS]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 
 from reid_layers.core import ids, native
 from reid_layers.core.arrays import ArrayLike, as_matrix
@@ -297,7 +298,9 @@ class Site:
             isinstance(embeddings, list | tuple) and len(embeddings) and np.isscalar(embeddings[0])
         )
         is_column = getattr(embeddings, "dtype", None) == np.dtype(object)
-        matrix = as_matrix("embeddings", [embeddings] if is_one and not is_column else embeddings)
+        if is_one and not is_column:
+            embeddings = embeddings[None] if isinstance(embeddings, Tensor) else [embeddings]
+        matrix = as_matrix("embeddings", embeddings)
         if not len(matrix):
             raise ValueError("find needs the embedding of at least one picture")
         names = (

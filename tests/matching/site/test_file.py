@@ -147,12 +147,17 @@ def execute(path, statement):
         connection.execute(statement)
 
 
+def swap(path, old, new):
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+
+
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
         (lambda path: path.write_text("person,camera\n" * 50), "not a site's file"),
         (lambda path: path.write_bytes(path.read_bytes()[:50_000]), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:8192].ljust(200_000, b"x")), "damaged"),
+        (lambda path: swap(path, b"TABLE cameras", b"TABL\xa8 cameras"), "damaged"),
         (lambda path: execute(path, "PRAGMA application_id = 0"), "not a site's file"),
         (lambda path: execute(path, "PRAGMA user_version = 2"), "version 2, which needs a newer"),
         (lambda path: execute(path, "DROP TABLE cameras"), "damaged"),
@@ -170,10 +175,17 @@ def test_a_damaged_or_foreign_file_is_refused_and_left_alone(stored, harm, messa
     assert path.read_bytes() == before
 
 
-@pytest.mark.parametrize("change", ["arrays = x'00'", "release = '0.0'"])
-def test_what_was_learnt_can_be_lost(stored, change):
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda path: execute(path, "UPDATE learnt SET arrays = x'00'"),
+        lambda path: execute(path, "UPDATE learnt SET release = '0.0'"),
+        lambda path: swap(path, b"(128, 128), }", b"(128, 128), {"),
+    ],
+)
+def test_what_was_learnt_can_be_lost(stored, harm):
     path, named = stored
-    execute(path, f"UPDATE learnt SET {change}")
+    harm(path)
     with Site(path) as site:
         assert site.find(looks([4])).best.identity == named[4]
         assert numbers(site, range(8), "yard", 2000) == named

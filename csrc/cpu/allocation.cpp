@@ -1,4 +1,6 @@
+// Hints that spare the page faults of large tensors.
 #ifdef __linux__
+#include <malloc.h>
 #include <sys/mman.h>
 #endif
 
@@ -19,6 +21,15 @@ void prefer_huge_pages(const Context&, [[maybe_unused]] Tensor bytes) {
 #endif
 }
 REID_CPU_KERNEL(prefer_huge_pages);
+
+// glibc hands large blocks back to the system, so each training step faults its tensors in again.
+void keep_freed_memory(const Context&, [[maybe_unused]] int64_t bytes) {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, bytes);
+#endif
+}
+REID_CPU_KERNEL(keep_freed_memory);
 
 }  // namespace
 }  // namespace reid
