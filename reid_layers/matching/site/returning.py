@@ -29,7 +29,7 @@ WEIGHTS = {
     "position": 0.13,  # in nats
     "size": -1.06,  # the log of the cluster's
     "own_size": -0.51,  # and of the new group's
-    "own_trust": -1.71,  # a long track's look is surer, so it need not be spared
+    "own_trust": -1.71,  # the log of its weight: a short track's look understates
     "same_camera": -1.04,  # whether one camera saw both
     "same_camera_travel": -0.22,
     "same_camera_size": 0.46,
@@ -46,6 +46,8 @@ OFFERS, _CROWD = 6, 5
 _LATEST = 100
 # What one person's tracks are held to at most, and before anyone has been seen twice.
 _MOST_KINSHIP = 0.9
+# Staff who were seen more often than this are no less likely to be seen again.
+_FULL_SIZE = 24
 _MOST_ODDS, _TOP_COSINE = 8, 0.995
 
 
@@ -96,7 +98,7 @@ def weighed_offers(
         return (np.bincount(sets, values) / sizes)[:asked, None]
 
     weighed = grouping.weigh(evidence, sets, asked)
-    is_found = _shares(sets, searched.groups, asked)
+    is_found = _found(sets, searched.groups, asked)
     ranks = torch.from_numpy(np.where(is_found, np.inf, weighed.sum(2)))
     best = ranks.topk(min(OFFERS, ranks.shape[1])).indices.numpy()
     pairs, offered = (np.arange(asked)[:, None], best), asked + best
@@ -105,7 +107,10 @@ def weighed_offers(
     travel = np.where(is_open, travel, 0)
     usual = np.arctanh(np.fmin(norms.kinship, _MOST_KINSHIP))
     sure = own_mean(np.nan_to_num(searched.confidence)).clip(LEAST_CONFIDENCE, 0.99)
-    size, same_camera = np.log(sizes[offered]), _shares(sets, evidence.cameras, asked)[pairs]
+    seen = np.zeros((len(sizes), len(norms.newcomers)), bool)
+    seen[sets, evidence.cameras] = True
+    same_camera = (seen[:asked, None] & seen[offered]).any(2)
+    size = np.log(sizes[offered].clip(max=_FULL_SIZE))
     likeness, entrance = 10 * look / evidence.sharpness, own_mean(norms.newcomers[evidence.cameras])
     terms = {
         "look": look,
@@ -129,12 +134,13 @@ def weighed_offers(
     return offered, is_open, terms
 
 
-def _shares(sets: np.ndarray, values: np.ndarray, asked: int) -> np.ndarray:
-    """(asked, other sets): whether the two have a value in common."""
-    wanted, has = np.unique(values[sets < asked]), np.isin(values, values[sets < asked])
-    table = torch.zeros(int(sets.max()) + 1, len(wanted))
-    table[sets[has], np.searchsorted(wanted, values[has])] = 1
-    return (table[:asked] @ table[asked:].T).numpy() > 0
+def _found(sets: np.ndarray, groups: np.ndarray, asked: int) -> np.ndarray:
+    """(new groups, clusters): whether the search put some of the cluster in the group."""
+    set_of = dict(zip(groups[sets < asked].tolist(), sets[sets < asked].tolist(), strict=True))
+    old = np.flatnonzero((sets >= asked) & np.isin(groups, list(set_of)))
+    is_found = np.zeros((asked, sets.max() + 1 - asked), bool)
+    is_found[[set_of[group] for group in groups[old].tolist()], sets[old] - asked] = True
+    return is_found
 
 
 def _crowds(looks: Tensor, skipped: int) -> np.ndarray:

@@ -186,6 +186,13 @@ def test_a_stranger_is_not_the_nearest_person_on_a_clear_site():
         assert numbers(site, [person], "yard", 100 * person, rows=1)[0] not in named
 
 
+def test_staff_keep_their_numbers_however_often_they_were_seen():
+    rows = simulated_site(5, people=10, staff=8, staff_visits=120, cameras=4, noise=0.9)
+    rows = rows.without("boxes")
+    said = named_in_turn(rows, [own for _, own in runs(starts_of(rows) // 900)])
+    assert rows.f1(said) > rows.f1(rows.match().identities) - 5
+
+
 def test_matches_go_on_after_a_cameras_clock_jumps(monkeypatch):
     monkeypatch.setattr(relearning, "SMALL_SITE", 100)
     rows = simulated_site(4, people=260, cameras=3, visits=3, noise=1.9, row_noise=1.9)
