@@ -7,17 +7,14 @@ cameras about two minutes.
 """
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import av
 import numpy as np
 
+from benchmarks.commands import run_command
 from benchmarks.harness import SHARED, Row, duration, speedup, time_once, times
 from reid_layers.data import EmbeddingsFile, load_footage
 from reid_layers.data.footage.mot import read_mot, write_mot
@@ -31,25 +28,6 @@ from reid_layers.pictures.report import save_report
 TRUTH = SHARED / "footage" / "terrace" / "truth"
 # One box in so many is timed in the peer, whose time is the same for each.
 PEER_SAMPLE = 10
-COMMAND = """
-import sys
-from reid_layers.cli.main import main
-main(sys.argv[1:], standalone_mode=False)
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-"""
-
-
-class Cost(NamedTuple):
-    seconds: float
-    gigabytes: float
-
-
-def _command(*words: object) -> Cost:
-    """Runs a command in a new process, start-up included."""
-    start = time.perf_counter()
-    call = [sys.executable, "-c", COMMAND, *map(str, words)]
-    said = subprocess.check_output(call, cwd=Path(__file__).parents[1])
-    return Cost(time.perf_counter() - start, int(said.split()[-1]) * 1024 / 1e9)
 
 
 def _every_box_in_onnx_runtime(path: str, boxes: int) -> float:
@@ -77,7 +55,9 @@ def _terrace(scratch: Path) -> Iterator[Row]:
         ("no `--model`", [], 60),
     ):
         tracks = scratch / "tracks"
-        cost = _command("match", footage, "-o", scratch / "o.csv", "--tracks-out", tracks, *model)
+        cost = run_command(
+            "match", footage, "-o", scratch / "o.csv", "--tracks-out", tracks, *model
+        )
         scores = evaluate_tracks(tracks, TRUTH)
         measured = f"IDF1 {100 * scores.idf1:.1f}, HOTA {100 * scores.hota:.1f}"
         yield Row(f"Terrace, {name}", measured, f"IDF1 {least}", 100 * scores.idf1 >= least)
@@ -118,7 +98,7 @@ def _full_hd(scratch: Path) -> Iterator[Row]:
     draw_footage(scratch / "drawn", people=people, cameras=2, size=(1920, 1080), rate=25)
     folders = [_repeated(scratch / "drawn", scratch / f"{count}x", count) for count in (1, 10)]
     options = ["-o", scratch / "o.csv", *(["--model", model] if model else [])]
-    short, long = (_command("match", folder, *options) for folder in folders)
+    short, long = (run_command("match", folder, *options) for folder in folders)
     floor = _floor(folders[1], model)
     frames = sum(len(clip.recording) for clip in load_footage(folders[1]).clips)
     work = f"{frames:,} frames of 1080p"
@@ -147,7 +127,7 @@ def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         yield from _terrace(scratch)
-        seconds = _command("demo", "-o", scratch / "demo").seconds
+        seconds = run_command("demo", "-o", scratch / "demo").seconds
         yield Row("`reid-layers demo`", duration(seconds), "30 s", seconds < 30)
         yield _report(scratch)
         yield from _full_hd(scratch)
