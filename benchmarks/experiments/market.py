@@ -160,9 +160,8 @@ def losses(market: str, out: Path, steps: int, seed: int) -> None:
     def rows() -> Iterator[list[str]]:
         for name, recipe in LOSSES.items():
             settings: dict[str, Any] = {**recipe, "steps": steps, "seed": seed}
-            train(
-                market, out / name, holdout=0.05, erase=0, shrink=0, precision="float32", **settings
-            )
+            settings |= {"erase": 0, "shrink": 0, "dropout": 0, "mirror": False}
+            train(market, out / name, holdout=0.05, precision="float32", **settings)
             yield [name, *network_scores(market, out / name)]
 
     print_table("CADL's protocol", ["Loss", *NETWORK_HEADER], rows())
