@@ -95,6 +95,8 @@ def test_a_kernel_refuses_a_missing_or_unknown_keyword():
 def test_each_stub_has_the_parameters_of_its_kernel():
     sources = (Path(__file__).parents[1] / "csrc").glob("*/**/*.*")
     code = re.sub("//.*", "", "".join(path.read_text() for path in sources))
+    evidence = re.search(r"#define (REID_EVIDENCE_PARAMETERS)(.*)", code.replace("\\\n", ""))
+    code = code.replace(*evidence.groups())
     names = set(re.findall(r"^REID_(?:CPU|CUDA)_KERNEL\((\w+)\);", code, re.MULTILINE))
     stubs = {name: x for name, x in vars(native.Kernels).items() if hasattr(x, "__wrapped__")}
     assert set(stubs) == names

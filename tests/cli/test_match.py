@@ -80,7 +80,7 @@ def test_split_tracks_are_counted_until_spans_join_them():
     np.savez("in.npz", **arrays)
     assert "3 same-camera pairs above" in invoke("match in.npz --threshold 0.5")
     np.savez("in.npz", **arrays, spans=[[0, 1], [2, 3], [4, 5]])
-    assert "\n1 identities" in invoke("match in.npz --threshold 0.5")
+    assert "\n1 identity" in invoke("match in.npz --threshold 0.5")
 
 
 def test_names_stay_text_and_no_rows_give_a_header():

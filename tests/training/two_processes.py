@@ -39,7 +39,7 @@ with processes.process_group(torch.device("cpu")):
         model = train(drawn(), folder / f"{recipe}-cut-{rank}", **settings)
         model.save(folder / f"{recipe}-{rank}.pt")
 
-    site = {**TINY, "steps": 6, "rounds": 2, "checkpoint_seconds": 0}
+    site = {**TINY, "steps": 6, "rounds": 2, "fewest": 30, "checkpoint_seconds": 0}
     train(unlabelled(), folder / f"site-whole-{rank}", **site)
     with interrupted_in(3):
         train(unlabelled(), folder / f"site-cut-{rank}", **site)
