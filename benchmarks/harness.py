@@ -66,10 +66,13 @@ def race(*calls: Callable[[], object], rounds: int = 5, seconds: float = 0.05) -
     return [statistics.median(column) for column in zip(*table, strict=True)]
 
 
+def held_gigabytes(field: str = "VmRSS:") -> float:
+    return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) * 1024 / 1e9
+
+
 def peak_gigabytes() -> float:
     """The most memory that this process has held. Unlike getrusage's, it is not inherited."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return held_gigabytes("VmHWM:")
 
 
 def duration(seconds: float) -> str:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Row, duration, time_once
+from benchmarks.harness import Row, duration, held_gigabytes, peak_gigabytes, time_once
 from benchmarks.labelled import LabelledSite
 from benchmarks.sites import simulated_site
 from benchmarks.suite_remembering import turns_of
@@ -49,10 +49,6 @@ def _days() -> Iterator[LabelledSite]:
             )
 
 
-def _gigabytes(field: str) -> float:
-    return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) * 1024 / 1e9
-
-
 def _adding(site: Site, calls: Iterator[LabelledSite], count: int) -> list[float]:
     return [
         time_once(functools.partial(site.add, **rows.inputs))
@@ -73,7 +69,7 @@ def _large(path: Path) -> list[Row]:
         sought = [rows.embeddings for rows in itertools.islice(tracks, 50)]
         finding = float(np.median([time_once(functools.partial(site.find, x)) for x in sought]))
     rate, single = 100 / np.mean(batches), float(np.median(singles))
-    longest, peak = max(filling + batches + singles), _gigabytes("VmHWM:")
+    longest, peak = max(filling + batches + singles), peak_gigabytes()
     return [
         Row(
             f"{100 * size:,} tracks of width 512: adding 100 at a time",
@@ -99,7 +95,7 @@ def _endless(path: Path) -> list[Row]:
     with Site(path, retention=STREAM / 40) as site:
         for _ in range(10):
             seconds = np.mean(_adding(site, calls, STREAM // 1000))
-            tenths.append((seconds * 1e3, _gigabytes("VmRSS:") * 1e3, path.stat().st_size / 1e6))
+            tenths.append((seconds * 1e3, held_gigabytes() * 1e3, path.stat().st_size / 1e6))
     early, late = np.mean(tenths[2:5], 0), np.mean(tenths[7:], 0)
     return [
         Row(

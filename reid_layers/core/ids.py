@@ -157,6 +157,14 @@ def track_observations(cameras: ArrayLike, tracks: ArrayLike | None, rows: int) 
     return observations(codes, label_codes(tracks, rows, "tracks"))
 
 
+def ranks_within(groups: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
+    """For each entry, how many of its group come before it: by `keys`, or else as they stand."""
+    order = np.lexsort((groups,) if keys is None else (keys, groups))
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
 def seeded(seed: int) -> np.random.RandomState:
     # NumPy freezes RandomState's stream, and no other.
     return np.random.RandomState(check_count("seed", seed, 0, 2**32 - 1))

@@ -46,9 +46,8 @@ def _sample(people: np.ndarray, cameras: np.ndarray, random: np.random.Generator
     order = random.permutation(known)
     order = order[np.argsort(rank[people[order]], kind="stable")]
     ranks = rank[people[order]]
-    nth = np.arange(len(order)) - np.searchsorted(ranks, ranks)
     most = MAX_SAMPLE // min(len(np.unique(ranks)), SAMPLED_PEOPLE)
-    return np.sort(order[nth < most][:MAX_SAMPLE])
+    return np.sort(order[ids.ranks_within(ranks) < most][:MAX_SAMPLE])
 
 
 def _true_pairs(people: np.ndarray, cameras: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from reid_layers.core import devices, processes
 from reid_layers.core.float32 import full_float32, full_float32_convolutions
+from reid_layers.core.ids import ranks_within
 from reid_layers.data.loading import prefetched
 from reid_layers.models.net import EmbeddingNet, person_means
 from reid_layers.training.objectives import Figures, Objective, make_sampler
@@ -203,9 +204,8 @@ class Trainer:
         random = np.random.default_rng(seed)
         shuffled = random.permutation(len(labels))
         rows = shuffled[np.argsort(labels[shuffled], kind="stable")]
-        turn = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
         each = np.clip(_FIRST_LOOK_IMAGES // (labels.max() + 1), 2, 16)
-        rows = random.permutation(rows[turn < each][:_FIRST_LOOK_IMAGES])
+        rows = random.permutation(rows[ranks_within(labels[rows]) < each][:_FIRST_LOOK_IMAGES])
         chunks = enumerate(np.array_split(rows, math.ceil(len(rows) / _FIRST_LOOK_BATCH)))
         self._set_training_mode()
         with devices.autocast(self.device, self.graph.dtype):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from reid_layers.core.ids import UNKNOWN
+from reid_layers.core.ids import UNKNOWN, ranks_within
 from reid_layers.matching.learning.pieces import Pieces
 from reid_layers.matching.learning.rows import Rows, group_sums
 
@@ -146,7 +146,7 @@ def _biases(pieces: Pieces) -> Tensor:
 def _chunks(identities: np.ndarray) -> np.ndarray:
     order = np.argsort(identities, kind="stable")
     ranked = identities[order]
-    place = np.arange(len(order)) - np.searchsorted(ranked, ranked)
+    place = ranks_within(ranked)
     sizes = np.bincount(ranked + 1)[ranked + 1]
     # An identity is cut only if that leaves whole chunks.
     starts = (place % CHUNK == 0) & ((place == 0) | (sizes - place >= CHUNK)) | (ranked == UNKNOWN)

@@ -58,14 +58,6 @@ def on_host() -> Iterator[None]:
         yield
 
 
-def ranks_within(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """For each entry, how many of its group come before it by `keys`."""
-    order = np.lexsort((keys, groups))
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return ranks
-
-
 def in_metric(embeddings: Tensor, metric: Metric) -> Tensor:
     """Checked rows on the host, in the space where the metric is Euclidean."""
     rows = transformed("embeddings", embeddings, metric)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reid_layers.core.ids import UNKNOWN
+from reid_layers.core.ids import UNKNOWN, ranks_within
 from reid_layers.matching.learning.pieces import Pieces
-from reid_layers.matching.learning.rows import ranks_within
 
 CELLS = 64
 # The density is a mixture of a flat part and of windows with these half-widths in rank.

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reid_layers.matching.learning.rows import WIDTH, ranks_within
+from reid_layers.core.ids import ranks_within
+from reid_layers.matching.learning.rows import WIDTH
 from reid_layers.matching.site.knowledge import Knowledge, load_knowledge
 from reid_layers.matching.site.store import Store
 from reid_layers.matching.site.stretches import Stretches, load_stretches

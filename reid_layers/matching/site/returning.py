@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from reid_layers.core.ids import ranks_within
 from reid_layers.matching.learning import grouping
 from reid_layers.matching.learning.confidence import LEAST_CONFIDENCE, chance
 from reid_layers.matching.learning.evidence import Evidence
-from reid_layers.matching.learning.rows import group_sums, ranks_within
+from reid_layers.matching.learning.rows import group_sums
 from reid_layers.matching.site.knowledge import Norms
 
 # A logistic fit over streams of Market-1501's training people and of simulated sites, from 30 to
@@ -61,8 +62,8 @@ class Searched(NamedTuple):
 
 def newcomer_odds(identities: np.ndarray, cameras: np.ndarray, count: int) -> np.ndarray:
     """For each of `count` cameras, from pieces in order of arrival. An entrance's are high."""
-    turns = np.arange(len(identities))
-    is_first, latest = ranks_within(identities, turns) == 0, ranks_within(cameras, -turns) < _LATEST
+    is_first = ranks_within(identities) == 0
+    latest = ranks_within(cameras, -np.arange(len(cameras))) < _LATEST
     firsts, others = (np.bincount(cameras, latest & x, count) for x in (is_first, ~is_first))
     return np.log((firsts + 1) / (others + 2))
 
