@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
+from reid_layers.core import processes
 from reid_layers.core.devices import in_process_group
 
 Job = TypeVar("Job")
@@ -43,8 +44,8 @@ def shared_map(
     if count == 1:
         return [function(job) for job in jobs]
     if not in_process_group():
-        dist.init_process_group("gloo", timeout=_PATIENCE)
-        atexit.register(_leave)
+        processes.join("gloo", timeout=_PATIENCE)
+        atexit.register(processes.leave)
     group = _host_group(dist.group.WORLD)
     weights = [1.0] * len(jobs) if costs is None else [float(cost) for cost in costs]
     if any(other != weights for other in _gathered(weights, group)):
@@ -76,6 +77,8 @@ def _shares(costs: Sequence[float], count: int) -> list[list[int]]:
 @functools.cache
 def _host_group(world: Any) -> Any:
     """Results are on the CPU, whichever backend the caller's own group has."""
+    # A group that is still held at exit may abort the process.
+    atexit.register(_host_group.cache_clear)
     return dist.new_group(backend="gloo", timeout=_PATIENCE)
 
 
@@ -83,9 +86,3 @@ def _gathered(value: Any, group: Any) -> list[Any]:
     values = [None] * dist.get_world_size()
     dist.all_gather_object(values, value, group)
     return values
-
-
-def _leave() -> None:
-    _host_group.cache_clear()
-    if in_process_group():
-        dist.destroy_process_group()

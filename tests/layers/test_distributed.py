@@ -9,6 +9,7 @@ import torch.multiprocessing
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
+from reid_layers.core import processes
 from reid_layers.data.samplers import PersonSampler
 from reid_layers.ops.gather import _transport
 from tests.layers.models import NAMES, Model, batch
@@ -45,7 +46,7 @@ def work(rank, folder):
     store, timeout = f"file://{folder}/store", datetime.timedelta(minutes=5)
     # Left to itself torch takes gloo too, unless there is a GPU, but then gives it no name.
     backend = "gloo" if torch.cuda.is_available() else None
-    dist.init_process_group(backend, store, timeout, world_size=2, rank=rank)
+    processes.join(backend, init_method=store, timeout=timeout, world_size=2, rank=rank)
     results = {name: train(name, rank, gather=True) for name in NAMES}
     results["apart"] = train("maha", rank)
     twice = DistributedDataParallel(Model("maha"))
@@ -54,7 +55,7 @@ def work(rank, folder):
     results["compiled"] = {name: train(name, rank, True, compiled=True) for name in NAMES}
     results["batches"] = list(PersonSampler(torch.arange(16) // 2, 2, 2))
     torch.save(results, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    processes.leave()
 
 
 @pytest.fixture(scope="module")

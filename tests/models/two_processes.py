@@ -9,8 +9,10 @@ import pytest
 from reid_layers.data import ImageSet
 from reid_layers.models import embed
 from reid_layers.models.sharing import is_first, shared_map
+from tests.threads import fail_if_gloo_outlives_us
 from tests.training.people import drawn
 
+fail_if_gloo_outlives_us()
 folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
 assert is_first() == (rank == 0)
 rows, read = [], ImageSet.read

@@ -13,9 +13,11 @@ from reid_layers.core import processes
 from reid_layers.core.files import RUN_LOCK, locked
 from reid_layers.training import train
 from reid_layers.training.trainer import Trainer
+from tests.threads import fail_if_gloo_outlives_us
 from tests.training.people import TINY, drawn, unlabelled
 from tests.training.test_resuming import interrupted_in
 
+fail_if_gloo_outlives_us()
 folder, rank, update = Path(sys.argv[1]), os.environ["RANK"], Trainer._update
 
 
