@@ -70,7 +70,7 @@ def faults(item):
     return found
 
 
-@pytest.mark.parametrize("item", public_names())
+@pytest.mark.parametrize("item", list(public_names()))
 def test_a_public_name_gives_its_arguments_result_and_errors(item):
     parts = [(item.__name__, item), *(members(item) if inspect.isclass(item) else ())]
     assert not {name: found for name, part in parts if (found := faults(part))}

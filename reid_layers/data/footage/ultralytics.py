@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_layers.data.footage.boxes import TrackedBoxes, checked_boxes, read_text
+from reid_layers.data.footage.boxes import TrackedBoxes, checked_boxes, is_whole, read_text
 
 ULTRALYTICS = "Ultralytics' labels"
 _BOX, _POSE = 5, 5 + 17 * 3  # values up to the confidence
@@ -37,7 +37,9 @@ def read_labels(files: Mapping[int, Path], size: tuple[int, int]) -> TrackedBoxe
     if (beyond := np.abs(table[:, 1:5]).max(1, initial=0) > 2).any():
         raise ValueError(f"line {places[beyond.argmax()]} needs its box as shares of the frame")
     boxes = table[:, 1:5] * np.tile(size, 2)
-    classes = np.nan_to_num(table[:, 0], nan=-1).astype(np.int64)
+    if not (whole := is_whole(kinds := np.nan_to_num(table[:, 0], nan=-1))).all():
+        raise ValueError(f"line {places[whole.argmin()]} needs a whole number as its class")
+    classes = kinds.astype(np.int64)
     return checked_boxes(places, np.array(frames), table[:, 6], boxes, table[:, 5], classes)
 
 

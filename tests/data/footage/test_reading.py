@@ -216,6 +216,7 @@ def test_a_camera_that_sees_only_bicycles_has_no_people():
         ("a.txt", "3,-1,5,5,20,40", "no track numbers"),
         ("labels/a_3.txt", "0 0.5 0.5 0.2 0.4 0.87", "no track numbers"),
         ("labels/a_3.txt", "0 50 50 20 40 7", r"line 1 of f/labels/a_3\.txt needs its box as"),
+        ("labels/a_3.txt", "1e30 0.5 0.5 0.2 0.4 7", "line 1 .* a whole number as its class"),
         ("a.txt", "3,1,5,5,20,40\n3,1,5,5,20,40", "track 1 twice in frame 3"),
         ("a.txt", "3,1,900,500,20,40", "160 x 96"),
         ("a.txt", "3,1,0.2,0.2,0.1,0.4", "must be in pixels"),
