@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from reid_layers.matching import match, match_quality
 from reid_layers.training import Settings, embed, train
 
 FRAMES_A_SECOND, LONGEST_GAP_SECONDS = 25, 20
-NEW_PEOPLE = 150
+NEW_PEOPLE, TRAINED_PEOPLE = 150, 300
 LOSSES: dict[str, dict[str, Any]] = {
     "classification": {"recipe": "classification"},
     "cadl": {"recipe": "cadl", "classify": False},
@@ -119,6 +120,15 @@ def report(market: str, run: Path) -> None:
 @main.command()
 @click.argument("market", type=click.Path(exists=True))
 @click.argument("out", type=click.Path(path_type=Path))
+@click.option("--model", type=click.Path(exists=True), help="As for `reid-layers embed`.")
+def tracks(market: str, out: Path, model: str | None) -> None:
+    """Writes the training people's embeddings, with tracks and times, to the file OUT."""
+    embed(with_tracks(market, "train"), model).save(out)
+
+
+@main.command()
+@click.argument("market", type=click.Path(exists=True))
+@click.argument("out", type=click.Path(path_type=Path))
 @click.option("--epochs", default=Settings.epochs, show_default=True)
 def unlabelled(market: str, out: Path, epochs: float) -> None:
     """Trains from ImageNet on tracks and times alone, into the folder OUT, for `report`."""
@@ -152,6 +162,29 @@ def small(market: str, out: Path, sizes: tuple[int, ...], **settings: Any) -> No
 @main.command()
 @click.argument("market", type=click.Path(exists=True))
 @click.argument("out", type=click.Path(path_type=Path))
+@click.argument("runs", nargs=-1, required=True)
+def sizes(market: str, out: Path, runs: tuple[str, ...]) -> None:
+    """Trains on some training people, and scores the rest. Each of RUNS is HEIGHTxWIDTHxEPOCHS."""
+    everyone = with_tracks(market, "train")
+    people = np.random.default_rng(0).permutation(np.unique(np.asarray(everyone.labels)))
+    is_trained = np.isin(np.asarray(everyone.labels), people[:TRAINED_PEOPLE])
+
+    def rows() -> Iterator[list[str]]:
+        for run in runs:
+            *size, epochs = map(int, run.split("x"))
+            begin = time.process_time()
+            train(everyone.subset(is_trained), out / run, size=size, epochs=epochs, holdout=0)
+            minutes = (time.process_time() - begin) / 60
+            file = embed(everyone.subset(~is_trained), out / run)
+            file.save(out / run / "others.npz")
+            yield [run, *retrieval(file, file), f"{minutes:.0f}"]
+
+    print_table("Other people", ["", "Rank 1", "Rank 5", "mAP", "mINP", "CPU minutes"], rows())
+
+
+@main.command()
+@click.argument("market", type=click.Path(exists=True))
+@click.argument("out", type=click.Path(path_type=Path))
 @click.option("--steps", default=500, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 def losses(market: str, out: Path, steps: int, seed: int) -> None:
@@ -161,6 +194,7 @@ def losses(market: str, out: Path, steps: int, seed: int) -> None:
         for name, recipe in LOSSES.items():
             settings: dict[str, Any] = {**recipe, "steps": steps, "seed": seed}
             settings |= {"erase": 0, "shrink": 0, "dropout": 0, "mirror": False}
+            settings |= {"size": (128, 64)}
             train(market, out / name, holdout=0.05, precision="float32", **settings)
             yield [name, *network_scores(market, out / name)]
 

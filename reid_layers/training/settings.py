@@ -21,9 +21,11 @@ TRIPLET_RECIPES = ("mahalanobis", "estimated", "euclidean")
 _SETTLED_BY_START = ("backbone", "weights", "until", "mean", "scale", "bn", "stages", "size", "dim")
 _MANY = 10**9
 ROUNDS = 4
-# Sites of 50 people gained nothing on the whole, and too few could be held out to tell.
+# A site of 50 people may end worse than it began, and too few can be held out to tell.
 FEWEST = 100
 SHRINK, DROPOUT = 0.7, 0.3
+# For the same work, this beat twice the epochs at 128 x 64 by 4.5 mAP on Market's training people.
+RESNET_SIZE = (192, 96)
 _ERASE = 0.5
 
 
@@ -62,7 +64,9 @@ class Settings:
     stages: tuple[int, ...] | None = _setting(
         None, "The stages of a timm net that feed the embedding, such as 1,2,3.", 0, 99
     )
-    size: tuple[int, ...] | None = _setting(None, "The input's height and width: 128x64.", 8, 4096)
+    size: tuple[int, ...] | None = _setting(
+        None, "The input's height and width: {}x{} for a new ResNet.".format(*RESNET_SIZE), 8, 4096
+    )
     dim: int | None = _setting(
         None, "The embedding's width; 0 keeps the backbone's output as it is.", 0, 8192
     )
@@ -74,7 +78,7 @@ class Settings:
         None, "Hold the backbone fixed up to and including this module, or 'all' of it."
     )
 
-    epochs: float = _setting(40.0, "The length of the run, in passes over the images.", 1e-9)
+    epochs: float = _setting(24.0, "The length of the run, in passes over the images.", 1e-9)
     steps: int | None = _setting(None, "The length in batches, in place of epochs.")
     rounds: int | None = _setting(
         None, f"With no labels, how often to match and then train: {ROUNDS}.", 1, 100

@@ -1,5 +1,6 @@
 """The model that a run starts from."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,9 @@ from reid_layers.models.backbones import tiny_backbone
 from reid_layers.models.exposure import Exposure
 from reid_layers.models.model import Model
 from reid_layers.models.opening import DEFAULT_MODEL, is_caffe, load_model
-from reid_layers.models.resnet import ResNet
-from reid_layers.models.timm_backbone import timm_backbone
-from reid_layers.training.settings import Settings
+from reid_layers.models.resnet import ARCHITECTURES, ResNet
+from reid_layers.models.timm_backbone import SIZE, timm_backbone
+from reid_layers.training.settings import RESNET_SIZE, Settings
 
 
 def initial_model(settings: Settings, python_path: PathLike | None) -> Model:
@@ -23,7 +24,7 @@ def initial_model(settings: Settings, python_path: PathLike | None) -> Model:
         if not settings.mirror:
             model.backbone = model.backbone.varied(mirrors=False)
         return model
-    name = settings.backbone or ("dgd" if _is_for_caffe(settings) else DEFAULT_MODEL)
+    name = _backbone_name(settings)
 
     def refuse(*options: str) -> None:
         for option in options:
@@ -36,8 +37,9 @@ def initial_model(settings: Settings, python_path: PathLike | None) -> Model:
         backbone, preprocessing = tiny_backbone(settings.size)
     elif name.startswith("timm:"):
         refuse("until", "mean", "scale", "bn")
+        size = RESNET_SIZE if _is_enlarged(settings) else settings.size
         backbone, preprocessing = timm_backbone(
-            name.removeprefix("timm:"), settings.weights, settings.stages, settings.size
+            name.removeprefix("timm:"), settings.weights, settings.stages, size
         )
     elif is_caffe(name):
         from reid_layers.models.caffe_backbone import caffe_backbone
@@ -69,6 +71,29 @@ def initial_model(settings: Settings, python_path: PathLike | None) -> Model:
     model = Model(backbone, preprocessing, dim)
     model.exposure = exposure
     return model
+
+
+def untrained_model(model: Model, settings: Settings, python_path: PathLike | None) -> Model:
+    """The start as its user has it, or the backbone without the head that is still random."""
+    if settings.start is not None:
+        return load_model(settings.start, python_path=python_path)
+    preprocessing = model.preprocessing
+    if _is_enlarged(settings):
+        preprocessing = dataclasses.replace(preprocessing, size=SIZE)
+    untrained = Model(model.backbone.varied(peaks=False, mirrors=False), preprocessing, 0)
+    untrained.exposure = model.exposure
+    return untrained
+
+
+def _backbone_name(settings: Settings) -> str:
+    return settings.backbone or ("dgd" if _is_for_caffe(settings) else DEFAULT_MODEL)
+
+
+def _is_enlarged(settings: Settings) -> bool:
+    """Whether a ResNet is to train on larger images than it embeds untrained."""
+    source, _, name = _backbone_name(settings).partition(":")
+    is_resnet = source == "timm" and name.partition(".")[0] in ARCHITECTURES
+    return is_resnet and settings.size is None
 
 
 def _is_for_caffe(settings: Settings) -> bool:

@@ -20,11 +20,11 @@ from reid_layers.models import checkpoints, exposure
 from reid_layers.models.backbones import Backbone
 from reid_layers.models.model import Model, restored
 from reid_layers.models.net import Head
-from reid_layers.models.opening import load_model
 from reid_layers.training import calibration
 from reid_layers.training.course import Course
 from reid_layers.training.objectives import people_in_several_cameras
-from reid_layers.training.settings import FEWEST, ROUNDS, Settings
+from reid_layers.training.settings import FEWEST, ROUNDS
+from reid_layers.training.start import untrained_model
 
 # Of Market-1501's training images, named from ImageNet's features, this keeps 90%, and 95% of those
 # are right. 0.9 keeps 75%, and is hardly purer.
@@ -74,7 +74,7 @@ class Unlabelled:
         if state:
             progress = _Progress(**state["progress"])
         else:
-            first = self._first_model(model, course.settings)
+            first = untrained_model(model, course.settings, self.python_path)
             names = _confident_names(images, first, course)
             if (found := _count(names)) < (fewest := course.settings.fewest or FEWEST):
                 course.tell(
@@ -100,14 +100,6 @@ class Unlabelled:
             return model
         first = restored(progress.first_model, course.folder / CHECKPOINT_FILE, self.python_path)
         return _better(model, first, images, progress, course)
-
-    def _first_model(self, model: Model, settings: Settings) -> Model:
-        """The start as its user has it, or the backbone without the head that is still random."""
-        if settings.start is not None:
-            return load_model(settings.start, python_path=self.python_path)
-        first = Model(model.backbone.varied(peaks=False, mirrors=False), model.preprocessing, 0)
-        first.exposure = model.exposure
-        return first
 
 
 def _columns(images: ImageSet) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from reid_layers.models.timm_backbone import SIZE
 from reid_layers.training.optimiser import RATES
 from reid_layers.training.settings import Settings
 
@@ -26,6 +27,8 @@ def as_first_begun(
         settings = dataclasses.replace(settings, epochs=_OLD_EPOCHS)
     if (settings.rate, before["rate"]) == (rate, None):
         settings = dataclasses.replace(settings, rate=None)
+    if (settings.size, before["size"]) == (SIZE, None):
+        settings = dataclasses.replace(settings, size=None)
     if "defaults" in before:
         identity = dataclasses.asdict(settings) | {"defaults": before["defaults"]}
     else:

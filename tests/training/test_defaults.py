@@ -39,7 +39,7 @@ def test_the_default_is_a_pretrained_resnet_that_first_sees_smaller_images(
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
         few = people.subset(people.labels <= 2)
         model = train(few, tmp_path / "run", steps=10, rate=0, holdout=0)
-    assert heights == [96] * 8 + [128] * 3  # the first look, and then the steps
+    assert heights == [144] * 8 + [192] * 3  # the first look, and then the steps
     assert (model.dim, model.backbone.net.stages) == (256, [1, 2, 3])
     torch.testing.assert_close(
         dict(model.backbone.named_parameters()), dict(load_model().backbone.named_parameters())
@@ -52,7 +52,7 @@ def test_a_new_resnet_embeds_an_image_as_its_mirror_image(cached, people, tmp_pa
     train(few, tmp_path / "run", steps=1, holdout=0, mirror=mirror)
     model, crops = (
         load_model(tmp_path / "run"),
-        np.random.randint(0, 256, (2, 128, 64, 3), np.uint8),
+        np.random.randint(0, 256, (2, 192, 96, 3), np.uint8),
     )
     crops[1] = crops[0, :, ::-1]
     (fast,) = embed_crops(crops, model)
@@ -75,7 +75,8 @@ def test_a_longer_run_has_a_lower_rate(steps, rate):
 
 
 @pytest.mark.parametrize(
-    "spelt_out", [{}, {"epochs": 30, "rate": 0.02, "dropout": 0, "mirror": False}]
+    "spelt_out",
+    [{}, {"epochs": 30, "rate": 0.02, "size": (128, 64), "dropout": 0, "mirror": False}],
 )
 def test_a_run_of_0_2_0_goes_on_under_its_defaults(spelt_out):
     new = "mirror", "dropout", "fewest"
