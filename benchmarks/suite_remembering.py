@@ -1,6 +1,7 @@
 """A site that remembers: its accuracy beside `match` on the whole, and beside a greedy gallery."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +15,12 @@ MARKET = {
     "ImageNet features": "market_imagenet",
     "its own model": "market_osnet_market",
 }
+
+
+def load_site(file: Path) -> LabelledSite:
+    arrays = dict(np.load(file))
+    columns = (arrays[x] for x in ("cameras", "labels", "tracks", "spans"))
+    return LabelledSite(arrays["embeddings"].astype(np.float32), *columns)
 
 
 def starts_of(rows: LabelledSite) -> np.ndarray:
@@ -64,9 +71,7 @@ def run() -> Iterator[Row]:
         yield Row("Market-1501", "needs ../shared")
         return
     for name, file in MARKET.items():
-        arrays = dict(np.load(SHARED / "sites" / f"{file}.npz"))
-        columns = (arrays[x] for x in ("cameras", "labels", "tracks", "spans"))
-        rows = LabelledSite(arrays["embeddings"].astype(np.float32), *columns)
+        rows = load_site(SHARED / "sites" / f"{file}.npz")
         whole, greedy = rows.f1(rows.match().identities), greedy_gallery(rows)
         for way, calls, most in (
             ("ten minutes", starts_of(rows) // 600, 5),

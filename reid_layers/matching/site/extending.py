@@ -114,7 +114,7 @@ def extend(
     partners, chances = returning.offers(
         evidence,
         is_new,
-        returning.Searched(groups, confidence, clusters),
+        returning.Searched(groups, confidence, clusters, all_owners),
         known.norms_among(len(memory.cameras)),
     )
     return Opinion(all_owners, groups, confidence, cores, all_owners[partners], chances).take(piece)

@@ -18,6 +18,8 @@ MERGING_SHARE, MERGING_CONFIDENCE = 0.75, 0.7
 _ENOUGH_SEARCHED = 8
 # Nor may the two fall more than this many spreads short of looking like one person.
 MERGING_SHORTFALL = 2.5
+# A track prefers a cluster's commonest number unless another is more alike by this cosine.
+CLEARLY_LESS = 0.2
 
 
 def runs(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -178,7 +180,7 @@ def name(
     held, named = Seats(memory, memory["number"][voters], bounds), []
     for row, cluster in enumerate(clusters.tolist()):
         own = offers.setdefault(cluster, [])
-        for offer in _by_corrections(memory, own, means[row : row + 1], int(seats[row, 0])):
+        for offer in _by_looks(memory, own, means[row : row + 1], int(seats[row, 0])):
             if held.take(offer[0], seats[row : row + 1]):
                 break
         else:
@@ -190,15 +192,22 @@ def name(
     return numbers, given, np.array([len(held.held[x]) > 1 for x in numbers.tolist()], bool)
 
 
-def _by_corrections(
+def _by_looks(
     memory: Memory, offers: list[tuple[int, int]], mean: np.ndarray, camera: int
 ) -> list[tuple[int, int]]:
-    """Where the search takes for one those whom the user separated, the most alike comes first."""
-    if len(offers) < 2 or not memory.knowledge:
+    """A cluster with several numbers may be several people, so those that look clearly less like
+    the track come last. Where the user separated them, any difference counts."""
+    if len(offers) < 2 or not (known := memory.knowledge):
         return offers
-    if kept_apart(memory, offers[0][0]).isdisjoint(number for number, _ in offers):
+    is_corrected = not kept_apart(memory, offers[0][0]).isdisjoint(x for x, _ in offers)
+    # In a crowded room, one crop often shows the wrong person.
+    if known.norms.has_regulars and not is_corrected:
         return offers
-    vector = memory.knowledge.vectors(mean, np.array([camera]))[0]
-    return sorted(
-        offers, key=lambda x: -float((memory.vectors[memory.among("given", x[1])] @ vector).mean())
-    )
+    holders = [memory.among("given", given) for _, given in offers]
+    # A number from this very call has no stored look yet.
+    if not all(map(len, holders)):
+        return offers
+    vector = known.vectors(mean, np.array([camera]))[0]
+    looks = np.array([(memory.vectors[own] @ vector).mean() for own in holders])
+    behind = (looks.max() - looks - (0 if is_corrected else CLEARLY_LESS)).clip(0)
+    return [offers[index] for index in np.argsort(behind, kind="stable")]

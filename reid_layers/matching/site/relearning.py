@@ -62,7 +62,7 @@ def relearn(
     partners, chances = returning.offers(
         fitted.evidence,
         new_pieces(rows, pieces, fresh),
-        returning.Searched(verdict.identities, verdict.confidence, verdict.identities),
+        returning.Searched(verdict.identities, verdict.confidence, verdict.identities, owners),
         known.norms._replace(newcomers=known.norms.newcomers[present]),
     )
     opinion = Opinion(owners, *verdict[:2], cores, owners[partners], chances)

@@ -16,40 +16,23 @@ from reid_layers.matching.learning import grouping
 from reid_layers.matching.learning.confidence import LEAST_CONFIDENCE, chance
 from reid_layers.matching.learning.evidence import Evidence
 from reid_layers.matching.learning.rows import group_sums
+from reid_layers.matching.site.chooser import load_chooser
 from reid_layers.matching.site.knowledge import Norms
 
-# A logistic fit over streams of Market-1501's training people and of simulated sites, from 30 to
-# 5,000 tracks, in calls of one track to ten minutes.
-WEIGHTS = {
-    "look": 0.17,  # in nats, as in the search
-    "likeness": 0.35,  # the same in tenths of Fisher's transform, whatever the site's scale
-    "shortfall": 0.31,  # of that, below what is usual for one person here
-    "own_crowd": -0.26,  # the looks of the new group's rivals
-    "crowd": -0.21,  # and of the cluster's
-    "travel": 0.61,  # in nats
-    "position": 0.13,  # in nats
-    "size": -1.06,  # the log of the cluster's
-    "own_size": -0.51,  # and of the new group's
-    "own_trust": -1.71,  # the log of its weight: a short track's look understates
-    "same_camera": -1.04,  # whether one camera saw both
-    "same_camera_travel": -0.22,
-    "same_camera_size": 0.46,
-    "entrance": -0.24,  # the log odds that a track in these cameras is its person's first
-    "mostly_entrance": -0.25,  # the same where it is above 0
-    "searched": 0.34,  # the search's log odds, for the cluster that it chose
-    "bias": -0.34,
-}
-# The weight of the other choices' summed odds. It is below 1, as one person may be two clusters.
-RIVALRY = 0.35
 # A group of new pieces is weighed against this many clusters, and a crowd is this many rivals.
 OFFERS, _CROWD = 6, 5
 # A camera's share of newcomers is that among this many of its latest pieces.
 _LATEST = 100
 # What one person's tracks are held to at most, and before anyone has been seen twice.
 _MOST_KINSHIP = 0.9
+# These stand in for norms that a site has not shown yet.
+_USUAL_SPREAD, _USUAL_LIKENESS = 0.1, 0.7
 # Staff who were seen more often than this are no less likely to be seen again.
 _FULL_SIZE = 24
-_MOST_ODDS, _TOP_COSINE = 8, 0.995
+_MOST_ODDS, _MOST_BAR, _TOP_COSINE = 8, 5, 0.995
+
+# Each is a number, or an array that fits (new groups, OFFERS).
+Terms = dict[str, np.ndarray | float]
 
 
 class Searched(NamedTuple):
@@ -58,6 +41,7 @@ class Searched(NamedTuple):
     groups: np.ndarray
     confidence: np.ndarray
     clusters: np.ndarray
+    owners: np.ndarray
 
 
 def newcomer_odds(identities: np.ndarray, cameras: np.ndarray, count: int) -> np.ndarray:
@@ -80,59 +64,79 @@ def offers(
     keys = np.where(is_new, -1 - searched.groups, searched.clusters)
     _, first, sets = np.unique(keys, return_index=True, return_inverse=True)
     offered, is_open, terms = weighed_offers(evidence, sets, is_new, searched, norms)
-    odds = np.where(is_open, sum(WEIGHTS[name] * x for name, x in terms.items()), -np.inf)
-    best = np.arange(len(odds)), odds.argmax(1)
-    own, odds[best] = odds[best], 0  # being new takes its place among the rivals
-    partners[is_new] = first[offered[best]][sets[is_new]]
-    chances[is_new] = chance(own - RIVALRY * np.logaddexp.reduce(odds, 1))[sets[is_new]]
+    chooser = load_chooser()
+    table = stacked(terms, chooser.terms)
+    odds, best = chooser.odds(torch.from_numpy(table), torch.from_numpy(is_open)).max(1)
+    partners[is_new] = first[offered[np.arange(len(best)), best.numpy()]][sets[is_new]]
+    chances[is_new] = chance(odds.numpy())[sets[is_new]]
     return partners, chances
+
+
+def stacked(terms: Terms, names: list[str]) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(*(terms[name] for name in names)), 2, dtype=float)
 
 
 def weighed_offers(
     evidence: Evidence, sets: np.ndarray, is_new: np.ndarray, searched: Searched, norms: Norms
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+) -> tuple[np.ndarray, np.ndarray, Terms]:
     """`sets` numbers the new groups, and then the clusters. Each result is (new groups, OFFERS):
-    the best clusters, whether one person can be both, and the terms of WEIGHTS."""
+    the best clusters, whether one person can be both, and what the chooser weighs."""
     asked, sizes = int(sets[is_new].max()) + 1, np.bincount(sets)
-
-    def own_mean(values: np.ndarray) -> np.ndarray:
-        return (np.bincount(sets, values) / sizes)[:asked, None]
-
     weighed = grouping.weigh(evidence, sets, asked)
-    is_found = _found(sets, searched.groups, asked)
-    ranks = torch.from_numpy(np.where(is_found, np.inf, weighed.sum(2)))
+    totals, is_found = weighed.sum(2), _found(sets, searched.groups, asked)
+    ranks = torch.from_numpy(np.where(is_found, np.inf, totals))
     best = ranks.topk(min(OFFERS, ranks.shape[1])).indices.numpy()
     pairs, offered = (np.arange(asked)[:, None], best), asked + best
     look, travel, position = weighed[pairs].transpose(2, 0, 1)
     is_open, look = np.isfinite(travel), look.clip(0)
-    travel = np.where(is_open, travel, 0)
-    usual = np.arctanh(np.fmin(norms.kinship, _MOST_KINSHIP))
-    sure = own_mean(np.nan_to_num(searched.confidence)).clip(LEAST_CONFIDENCE, 0.99)
-    seen = np.zeros((len(sizes), len(norms.newcomers)), bool)
+
+    masses = np.bincount(sets, evidence.weights)
+    weighted = evidence.vectors * torch.from_numpy(evidence.weights)[:, None]
+    sums = group_sums(weighted, sets, len(sizes))
+    seen, latest = np.zeros((len(sizes), len(norms.newcomers)), bool), np.full(len(sizes), -1)
     seen[sets, evidence.cameras] = True
-    same_camera = (seen[:asked, None] & seen[offered]).any(2)
-    size = np.log(sizes[offered].clip(max=_FULL_SIZE))
-    likeness, entrance = 10 * look / evidence.sharpness, own_mean(norms.newcomers[evidence.cameras])
-    terms = {
-        "look": look,
-        "likeness": likeness,
-        "shortfall": np.minimum(likeness - 10 * usual, 0),
-        "own_crowd": _crowds(torch.from_numpy(weighed[..., 0]), 1)[:, None],
-        "crowd": _cluster_crowds(evidence, sets, asked, best),
-        "travel": travel,
-        "position": position.clip(-_MOST_ODDS, _MOST_ODDS),
-        "size": size,
-        "own_size": np.log(sizes[:asked, None]),
-        "own_trust": np.log(own_mean(evidence.weights)),
-        "same_camera": same_camera,
-        "same_camera_travel": same_camera * travel,
-        "same_camera_size": same_camera * size,
-        "entrance": entrance,
-        "mostly_entrance": entrance.clip(0),
-        "searched": is_found[pairs] * np.log(sure / (1 - sure)),
-        "bias": np.ones(1),
+    np.maximum.at(latest, sets, searched.owners)
+    shared = (seen[:asked, None] & seen[offered]).sum(2) / seen[:asked].sum(1, keepdims=True)
+    sure = np.bincount(sets, np.nan_to_num(searched.confidence)) / sizes
+    sure = sure[:asked, None].clip(LEAST_CONFIDENCE, 0.99)
+    of_sets = {
+        "size": np.log(sizes.clip(max=_FULL_SIZE)),
+        "cameras": np.log(seen.sum(1)),
+        "trust": np.log(masses / sizes),  # a short track's look understates
+        "entrance": np.bincount(sets, norms.newcomers[evidence.cameras]) / sizes,
     }
-    return offered, is_open, terms
+    terms: Terms = {
+        "look": look,  # in nats, as in the search
+        "likeness": 10 * look / evidence.sharpness,  # the same, whatever the site's scale
+        "travel": np.where(is_open, travel, 0),
+        "position": position.clip(-_MOST_ODDS, _MOST_ODDS),
+        "searched": is_found[pairs] * np.log(sure / (1 - sure)),
+        "same_camera": shared > 0,
+        "shared_cameras": shared,
+        "own_crowd": _crowds(torch.from_numpy(weighed[..., 0]), 1)[:, None],
+        "own_timed_crowd": _crowds(torch.from_numpy(totals), 1)[:, None],
+        "crowd": evidence.sharpness * _cluster_crowds(normalize(sums[asked:]), best),
+        "looseness": 10 * (1 - sums.norm(dim=1).numpy() / masses)[offered],
+        "age": np.log1p(latest.max() - latest[offered]),  # in the sightings since its last
+    }
+    for name, values in of_sets.items():
+        terms |= {name: values[offered], f"own_{name}": values[:asked, None]}
+    return offered, is_open, terms | _site_terms(evidence, norms)
+
+
+def _site_terms(evidence: Evidence, norms: Norms) -> Terms:
+    likeness = np.clip(np.nan_to_num(norms.likeness, nan=_USUAL_LIKENESS), 0, 0.99)
+    return {
+        "site_kinship": 10 * np.arctanh(np.fmin(norms.kinship, _MOST_KINSHIP)),
+        "site_spread": np.nan_to_num(norms.spread, nan=_USUAL_SPREAD),
+        "site_likeness": np.arctanh(likeness),
+        "site_sharpness": np.log(evidence.sharpness),
+        "site_returns": evidence.return_odds,
+        "site_bar": np.clip(norms.bar, -_MOST_BAR, _MOST_BAR),
+        "site_trust": np.log(norms.trust),
+        "site_entrance": norms.newcomers.mean(),
+        "site_is_timed": evidence.times is not None,
+    }
 
 
 def _found(sets: np.ndarray, groups: np.ndarray, asked: int) -> np.ndarray:
@@ -150,11 +154,8 @@ def _crowds(looks: Tensor, skipped: int) -> np.ndarray:
     return top[:, skipped:].clamp(min=0).sum(1).numpy() / _CROWD
 
 
-def _cluster_crowds(
-    evidence: Evidence, sets: np.ndarray, asked: int, best: np.ndarray
-) -> np.ndarray:
-    weighted = evidence.vectors * torch.from_numpy(evidence.weights)[:, None]
-    means = normalize(group_sums(weighted, sets, int(sets.max()) + 1)[asked:])
+def _cluster_crowds(means: Tensor, best: np.ndarray) -> np.ndarray:
+    """The same for the `best` clusters among their peers, in Fisher's transform of the cosine."""
     distinct, inverse = np.unique(best, return_inverse=True)
     cosines = _crowds(means[distinct] @ means.T, 2).clip(max=_TOP_COSINE)
-    return evidence.sharpness * np.arctanh(cosines)[inverse.reshape(best.shape)]
+    return np.arctanh(cosines)[inverse.reshape(best.shape)]

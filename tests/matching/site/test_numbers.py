@@ -11,7 +11,7 @@ from benchmarks.suite_remembering import starts_of, turns_of
 from reid_layers import MahalanobisMetric, Site
 from reid_layers.matching.learning import fitting
 from reid_layers.matching.learning.travel import Travel
-from reid_layers.matching.site import adding, relearning
+from reid_layers.matching.site import adding, numbering, relearning
 from reid_layers.matching.site.numbering import runs
 from tests.matching.site.helpers import WIDTH, dump, filled, in_calls, looks, numbers, walk
 
@@ -268,3 +268,19 @@ def test_bad_rows_are_refused_and_leave_no_trace(tmp_path, change, message):
             site.add(**walk(range(8), "new", 500) | change)
         assert dump(site.path) == before
         assert numbers(site, range(8), "hall", 1000) == named
+
+
+def test_a_cluster_of_two_people_hands_on_the_number_that_fits():
+    site = Site()
+    named = filled(site, range(20))
+    memory = site._memory
+    places = memory.among("number", named[:2])
+    memory["cluster"][places] = cluster = memory["cluster"][places[0]]
+    for person in (1, 0):
+        mean = memory["mean"][memory.among("number", named[person])[:1]]
+        seats = np.array([[0, 5000.0, 5001.0]])
+        assert numbering.name(memory, np.array([cluster]), seats, mean, None)[0] == named[person]
+    # Four at once need new numbers too, which have no stored looks.
+    given = numbering.name(memory, np.full(4, cluster), seats.repeat(4, 0), mean.repeat(4, 0), None)
+    assert given[0][:2].tolist() == named[:2]
+    assert len({*given[0].tolist(), *named}) == len(named) + 2
