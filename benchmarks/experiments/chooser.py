@@ -90,7 +90,7 @@ def loss_of(chooser: Chooser, choices: Choices) -> Tensor:
 
 def fitted(names: list[str], choices: Choices) -> Chooser:
     terms = torch.from_numpy(choices.terms[choices.is_open])
-    # Of distinct values, since a term such as position is nearly always 0.
+    # Of distinct values, so that a term which is nearly always 0 keeps a range.
     ranges = torch.stack([x.unique().quantile(x.new_tensor([0.0005, 0.9995])) for x in terms.T])
     means, spreads = terms.mean(0), terms.std(0).clamp(min=1e-3)
     random = torch.Generator().manual_seed(0)

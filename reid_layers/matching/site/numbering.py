@@ -159,18 +159,15 @@ def name(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For new sightings in order of time: `number`, `given`, and whether it has company."""
     members = memory.among("cluster", clusters)
-    givens, totals = np.unique(
-        memory["given"][memory.among("given", memory["given"][members])], return_counts=True
-    )
+    kin = memory.among("given", memory["given"][members])
+    holders = {given: kin[own] for given, own in runs(memory["given"][kin])}
     # A number that the user joined from two may be owned by two clusters, so votes go by `given`.
     pairs = ids.observations(
         *(np.unique(memory[x][members], return_inverse=True)[1] for x in ("cluster", "given"))
     )
     voters = members[pairs.first]
-    gains = (
-        np.bincount(pairs.of_row)
-        - OWNING_SHARE * totals[np.searchsorted(givens, memory["given"][voters])]
-    )
+    totals = np.array([len(holders[x]) for x in memory["given"][voters].tolist()])
+    gains = np.bincount(pairs.of_row) - OWNING_SHARE * totals
     voters = voters[np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]]
     offers: dict[int, list[tuple[int, int]]] = {}
     for cluster, number, given in zip(
@@ -180,7 +177,7 @@ def name(
     held, named = Seats(memory, memory["number"][voters], bounds), []
     for row, cluster in enumerate(clusters.tolist()):
         own = offers.setdefault(cluster, [])
-        for offer in _by_looks(memory, own, means[row : row + 1], int(seats[row, 0])):
+        for offer in _by_looks(memory, own, holders, means[row : row + 1], int(seats[row, 0])):
             if held.take(offer[0], seats[row : row + 1]):
                 break
         else:
@@ -193,7 +190,11 @@ def name(
 
 
 def _by_looks(
-    memory: Memory, offers: list[tuple[int, int]], mean: np.ndarray, camera: int
+    memory: Memory,
+    offers: list[tuple[int, int]],
+    holders: dict[int, np.ndarray],
+    mean: np.ndarray,
+    camera: int,
 ) -> list[tuple[int, int]]:
     """A cluster with several numbers may be several people, so those that look clearly less like
     the track come last. Where the user separated them, any difference counts."""
@@ -203,11 +204,10 @@ def _by_looks(
     # In a crowded room, one crop often shows the wrong person.
     if known.norms.has_regulars and not is_corrected:
         return offers
-    holders = [memory.among("given", given) for _, given in offers]
     # A number from this very call has no stored look yet.
-    if not all(map(len, holders)):
+    if any(given not in holders for _, given in offers):
         return offers
     vector = known.vectors(mean, np.array([camera]))[0]
-    looks = np.array([(memory.vectors[own] @ vector).mean() for own in holders])
+    looks = np.array([(memory.vectors[holders[x]] @ vector).mean() for _, x in offers])
     behind = (looks.max() - looks - (0 if is_corrected else CLEARLY_LESS)).clip(0)
     return [offers[index] for index in np.argsort(behind, kind="stable")]

@@ -29,7 +29,7 @@ _MOST_KINSHIP = 0.9
 _USUAL_SPREAD, _USUAL_LIKENESS = 0.1, 0.7
 # Staff who were seen more often than this are no less likely to be seen again.
 _FULL_SIZE = 24
-_MOST_ODDS, _MOST_BAR, _TOP_COSINE = 8, 5, 0.995
+_MOST_BAR, _TOP_COSINE = 5, 0.995
 
 # Each is a number, or an array that fits (new groups, OFFERS).
 Terms = dict[str, np.ndarray | float]
@@ -87,7 +87,7 @@ def weighed_offers(
     ranks = torch.from_numpy(np.where(is_found, np.inf, totals))
     best = ranks.topk(min(OFFERS, ranks.shape[1])).indices.numpy()
     pairs, offered = (np.arange(asked)[:, None], best), asked + best
-    look, travel, position = weighed[pairs].transpose(2, 0, 1)
+    look, travel, _ = weighed[pairs].transpose(2, 0, 1)
     is_open, look = np.isfinite(travel), look.clip(0)
 
     masses = np.bincount(sets, evidence.weights)
@@ -109,7 +109,7 @@ def weighed_offers(
         "look": look,  # in nats, as in the search
         "likeness": 10 * look / evidence.sharpness,  # the same, whatever the site's scale
         "travel": np.where(is_open, travel, 0),
-        "position": position.clip(-_MOST_ODDS, _MOST_ODDS),
+        # Position counts through this alone: a term of its own predicted no better.
         "searched": is_found[pairs] * np.log(sure / (1 - sure)),
         "same_camera": shared > 0,
         "shared_cameras": shared,
