@@ -180,13 +180,13 @@ class CMakeBuild(build_ext):
         return all(subprocess.call(command) == 0 for command in commands)
 
 
+DATA_FILES = ["py.typed", "*.prototxt", "*.proto", "*.txt", "*.json", "*.html", "*.css", "*.js"]
+
 if __name__ == "__main__":
     setup(
         packages=[*find_packages(include=["reid_layers*"]), "reid_layers.prototxt"],
         package_dir={"reid_layers.prototxt": "prototxt"},
-        package_data={
-            "": ["py.typed", "*.prototxt", "*.proto", "*.txt", "*.html", "*.css", "*.js"]
-        },
+        package_data={"": DATA_FILES},
         # At the top level, so that a checkout, which hides the installed package, still finds it.
         ext_modules=[Extension("_reid_layers_native", sources=[])],
         cmdclass={"build_ext": CMakeBuild},

@@ -1,5 +1,7 @@
 """What setup.py builds, given stand-ins for nvidia-smi and nvcc."""
 
+import runpy
+
 import pytest
 
 import setup
@@ -78,3 +80,12 @@ def test_insisting_on_cuda_fails_for_a_gpu_that_would_get_none(machine):
 def test_torchs_architecture_list_is_understood():
     assert setup.cmake_architectures("8.0 9.0a;12.0+PTX") == "80-real;90a-real;120"
     assert setup.cmake_architectures("Ampere") == "80-real;86"
+
+
+def test_every_data_file_is_installed(pytestconfig):
+    """The other tests import the checkout, which has them all."""
+    patterns = runpy.run_path(pytestconfig.rootpath / "setup.py")["DATA_FILES"]
+    files = [x for x in (pytestconfig.rootpath / "reid_layers").rglob("[!.]*") if x.is_file()]
+    data = [x for x in files if x.suffix not in (".py", ".pyc")]
+    assert data
+    assert [x for x in data if not any(map(x.match, patterns))] == []
