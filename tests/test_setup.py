@@ -1,7 +1,5 @@
 """What setup.py builds, given stand-ins for nvidia-smi and nvcc."""
 
-import runpy
-
 import pytest
 
 import setup
@@ -84,8 +82,7 @@ def test_torchs_architecture_list_is_understood():
 
 def test_every_data_file_is_installed(pytestconfig):
     """The other tests import the checkout, which has them all."""
-    patterns = runpy.run_path(pytestconfig.rootpath / "setup.py")["DATA_FILES"]
     files = [x for x in (pytestconfig.rootpath / "reid_layers").rglob("[!.]*") if x.is_file()]
     data = [x for x in files if x.suffix not in (".py", ".pyc")]
     assert data
-    assert [x for x in data if not any(map(x.match, patterns))] == []
+    assert [x for x in data if not any(map(x.match, setup.DATA_FILES))] == []
